@@ -1,0 +1,385 @@
+"""The `loops` dialect: loop nests over buffers. Both back ends print it.
+
+Scalar arithmetic, conditions and checked subscripts are the ops of `arith`, `math` and `compute`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import fields
+from typing import Literal, get_args
+
+from xdsl.dialects.builtin import ModuleOp, UnitAttr
+from xdsl.ir import Attribute, Block, Data, Dialect, Operation, Region, TypeAttribute
+from xdsl.irdl import (
+    IRDLOperation,
+    ParsePropInAttrDict,
+    irdl_attr_definition,
+    irdl_op_definition,
+    operand_def,
+    opt_operand_def,
+    opt_prop_def,
+    prop_def,
+    region_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+)
+from xdsl.parser import AttrParser, Parser
+from xdsl.printer import Printer
+from xdsl.traits import MemoryReadEffect, MemoryWriteEffect, NoTerminator
+
+from cinn_dialects.dialects import vectors
+from cinn_dialects.dialects.attributes import (
+    MLIR,
+    IndexAttr,
+    IndicesAttr,
+    NameAttr,
+    NamesAttr,
+    parse_index,
+    parse_name,
+)
+from cinn_dialects.dialects.compute import REDUCTIONS, FunctionOp, parse_body
+from cinn_dialects.dialects.dtypes import DType, dtype_of, lanes_of
+from cinn_dialects.dialects.index import ONE, ZERO, Index
+from cinn_dialects.dialects.scoping import Scoped, invalid
+from cinn_dialects.errors import ArgumentError
+from cinn_dialects.target import Target
+
+LoopKind = Literal["serial", "parallel", "vector", "unroll", "array"]
+Space = Literal["input", "output", "shared", "thread", "register"]
+
+
+@irdl_attr_definition
+class TargetAttr(Data[Target]):
+    """The machine, as the module's `loops.target` attribute: `<avx2, l1 = 32768, threads = 4>`."""
+
+    name = "loops.target"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Target:
+        with parser.in_angle_brackets():
+            isa, numbers = parser.parse_identifier(), {}
+            while parser.parse_optional_punctuation(","):
+                key = parser.parse_keyword_in([field.name for field in fields(Target)[1:]])
+                parser.parse_punctuation("=")
+                numbers[key] = parser.parse_integer()
+            try:
+                return Target(isa, **numbers)
+            except ArgumentError as error:
+                parser.raise_error(str(error))
+
+    def print_parameter(self, printer: Printer) -> None:
+        numbers = (f"{key} = {value}" for key, value in list(vars(self.data).items())[1:])
+        printer.print_string(f"<{', '.join([self.data.isa, *numbers])}>")
+
+
+def target_of(op: Operation) -> Target:
+    """The target of the module around an op. A module that names none gets this machine."""
+    module = op.get_toplevel_object()
+    assert isinstance(module, ModuleOp)
+    target = module.attributes.get(TargetAttr.name)
+    if not isinstance(target, TargetAttr):
+        target = module.attributes[TargetAttr.name] = TargetAttr(Target.host())
+    return target.data
+
+
+@irdl_op_definition
+class FuncOp(FunctionOp):
+    """A kernel. It takes its input and output buffers, its sizes, a workspace and a thread count.
+
+    It returns 0, or the number of the check that failed. `outputs` names one buffer for each
+    result, and may repeat one.
+    """
+
+    name = "loops.func"
+
+    def buffers(self, *spaces: Space) -> list[BufferOp]:
+        """The top-level buffers in these spaces."""
+        return [op for op in self.body.ops if isinstance(op, BufferOp) and op.space.data in spaces]
+
+    def verify_(self) -> None:
+        super().verify_()
+        if set(self.outputs.data) != {op.buffer.data for op in self.buffers("output")}:
+            invalid(self, "must list exactly its output buffers as outputs")
+
+
+@irdl_op_definition
+class BufferOp(IRDLOperation, Scoped):
+    """Row-major storage for the rest of the block, with no initial value.
+
+    A `shared` buffer lies in the workspace; each thread has its own part of it for a `thread`
+    buffer; a `register` buffer is a small local. Elements of a `padded` buffer that a masked store
+    skips are never read, so the store may write them.
+    """
+
+    name = "loops.buffer"
+    space = prop_def(NameAttr)
+    buffer = prop_def(NameAttr)
+    extents = prop_def(IndicesAttr)
+    element = prop_def(TypeAttribute)
+    padded = opt_prop_def(UnitAttr)
+    # Where the buffer starts in the workspace and the distance between threads, in bytes.
+    placement = opt_prop_def(IndicesAttr)
+
+    assembly_format = "$space $buffer `` $extents (`padded` $padded^)? attr-dict `:` $element"
+    irdl_options = (ParsePropInAttrDict(),)
+
+    def __init__(self, space: Space, buffer: str, shape: Sequence[Index], dtype: DType) -> None:
+        properties = {
+            "space": NameAttr(space),
+            "buffer": NameAttr(buffer),
+            "extents": IndicesAttr(tuple(shape)),
+            "element": dtype.type,
+        }
+        super().__init__(properties=properties)
+
+    @property
+    def shape(self) -> tuple[Index, ...]:
+        return self.extents.data
+
+    @property
+    def dtype(self) -> DType:
+        return dtype_of(self.element)
+
+    def offset(self, subscripts: Sequence[Index]) -> Index:
+        """How many elements lie before the one with these subscripts."""
+        offset, stride = ZERO, ONE
+        for subscript, extent in zip(reversed(subscripts), reversed(self.shape)):
+            offset, stride = offset + subscript * stride, stride * extent
+        return offset
+
+    def declared_tensor(self) -> tuple[str, int, Attribute]:
+        return self.buffer.data, len(self.shape), self.element
+
+    def verify_(self) -> None:
+        if self.space.data not in get_args(Space):
+            invalid(self, f"has the unknown space {self.space.data}")
+        if self.space.data in ("input", "output") and not isinstance(self.parent_op(), FuncOp):
+            invalid(self, f"must declare an {self.space.data} at the top of its function")
+        if self.space.data == "register" and any(extent.terms for extent in self.shape):
+            invalid(self, "needs a constant shape to be in registers")
+
+
+@irdl_op_definition
+class ForOp(IRDLOperation, Scoped):
+    """Runs its body for each value of `variable` from `start` up to, but not including, `stop`.
+
+    The iterations of a `parallel` or `vector` loop are independent. Nested `array` loops around
+    one statement run as a single whole-array call.
+    """
+
+    name = "loops.for"
+    kind = prop_def(NameAttr)
+    variable = prop_def(NameAttr)
+    start = prop_def(IndexAttr)
+    stop = prop_def(IndexAttr)
+    body = region_def("single_block")
+
+    traits = traits_def(NoTerminator())
+
+    def __init__(
+        self, kind: str, variable: str, start: Index, stop: Index, body: Region | None = None
+    ) -> None:
+        properties = {
+            "kind": NameAttr(kind),
+            "variable": NameAttr(variable),
+            "start": IndexAttr(start),
+            "stop": IndexAttr(stop),
+        }
+        super().__init__(properties=properties, regions=[body or Region(Block())])
+
+    @property
+    def extent(self) -> Index:
+        return self.stop.data - self.start.data
+
+    def inner_variables(self) -> tuple[str, ...]:
+        return (self.variable.data,)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> ForOp:
+        kind, variable = parser.parse_keyword_in(get_args(LoopKind)), parse_name(parser)
+        parser.parse_punctuation("=")
+        start = parse_index(parser)
+        parser.parse_keyword("to")
+        op = cls(kind, variable, start, parse_index(parser), parse_body(parser))
+        op.attributes.update(parser.parse_optional_attr_dict())
+        return op
+
+    def print(self, printer: Printer) -> None:
+        bounds = f"{MLIR.index(self.start.data)} to {MLIR.index(self.stop.data)}"
+        printer.print_string(f" {self.kind.data} {MLIR.name(self.variable.data)} = {bounds} ")
+        printer.print_region(self.body, print_empty_block=False)
+        printer.print_op_attributes(self.attributes)
+
+    def verify_(self) -> None:
+        if self.kind.data not in get_args(LoopKind):
+            invalid(self, f"has the unknown kind {self.kind.data}")
+        if self.variable.data in self.start.data.vars | self.stop.data.vars:
+            invalid(self, "has a bound that depends on its own variable")
+
+
+class AccessOp(IRDLOperation, Scoped):
+    """An op that touches one buffer at some subscripts."""
+
+    buffer = prop_def(NameAttr)
+    subscripts = prop_def(IndicesAttr)
+
+    def used_tensors(self) -> Iterable[tuple[str, int, Attribute | None]]:
+        values = [*self.results, *self.operands]
+        return [(self.buffer.data, len(self.subscripts.data), values[0].type if values else None)]
+
+
+@irdl_op_definition
+class LoadOp(AccessOp):
+    """Reads an element, or a vector of it and the next ones in memory. Masked-off lanes are 0."""
+
+    name = "loops.load"
+    mask = opt_operand_def()
+    result = result_def()
+
+    traits = traits_def(MemoryReadEffect())
+    assembly_format = (
+        "$buffer `` $subscripts (`mask` $mask^ `:` type($mask))? attr-dict `:` type($result)"
+    )
+
+    def verify_(self) -> None:
+        vectors.verify_mask(self, self.mask, self.result)
+
+
+@irdl_op_definition
+class StoreOp(AccessOp):
+    """Writes an element, or a vector to it and the next ones in memory, where the mask is true."""
+
+    name = "loops.store"
+    value = operand_def()
+    mask = opt_operand_def()
+
+    traits = traits_def(MemoryWriteEffect())
+    assembly_format = (
+        "$value `,` $buffer `` $subscripts (`mask` $mask^ `:` type($mask))? attr-dict"
+        " `:` type($value)"
+    )
+
+    def verify_(self) -> None:
+        vectors.verify_mask(self, self.mask, self.value)
+
+
+@irdl_op_definition
+class GatherOp(AccessOp):
+    """Reads the elements that lie `offsets` after the subscripted one. Masked-off lanes are 0."""
+
+    name = "loops.gather"
+    offsets = operand_def()
+    mask = opt_operand_def()
+    result = result_def()
+
+    traits = traits_def(MemoryReadEffect())
+    assembly_format = (
+        "$buffer `` $subscripts `+` $offsets (`mask` $mask^ `:` type($mask))? attr-dict"
+        " `:` type($offsets) `->` type($result)"
+    )
+
+    def verify_(self) -> None:
+        vectors.verify_mask(self, self.mask, self.result)
+
+
+@irdl_op_definition
+class ScatterOp(AccessOp):
+    """Writes lanes to the elements that lie `offsets` after the subscripted one."""
+
+    name = "loops.scatter"
+    value = operand_def()
+    offsets = operand_def()
+    mask = opt_operand_def()
+
+    traits = traits_def(MemoryWriteEffect())
+    assembly_format = (
+        "$value `,` $buffer `` $subscripts `+` $offsets (`mask` $mask^ `:` type($mask))? attr-dict"
+        " `:` type($value) `,` type($offsets)"
+    )
+
+    def verify_(self) -> None:
+        vectors.verify_mask(self, self.mask, self.value)
+
+
+@irdl_op_definition
+class PrefetchOp(AccessOp):
+    """Asks for an element's cache line. The subscripts may lie outside the buffer."""
+
+    name = "loops.prefetch"
+    assembly_format = "$buffer `` $subscripts attr-dict"
+
+
+@irdl_op_definition
+class UpdateOp(IRDLOperation, Scoped):
+    """One step of a reduction: combines a term into the state that some buffers hold.
+
+    The state of `argmax` and `argmin` is a value and a position; the others have one part.
+    """
+
+    name = "loops.update"
+    kind = prop_def(NameAttr)
+    buffers = prop_def(NamesAttr)
+    subscripts = prop_def(IndicesAttr)
+    term = var_operand_def()
+
+    traits = traits_def(MemoryReadEffect(), MemoryWriteEffect())
+    assembly_format = "$kind $buffers `` $subscripts `with` $term attr-dict `:` type($term)"
+
+    def used_tensors(self) -> Iterable[tuple[str, int, Attribute | None]]:
+        rank = len(self.subscripts.data)
+        return [(name, rank, part.type) for name, part in zip(self.buffers.data, self.term)]
+
+    def verify_(self) -> None:
+        if self.kind.data not in REDUCTIONS:
+            invalid(self, f"has the unknown kind {self.kind.data}")
+        parts = 2 if self.kind.data.startswith("arg") else 1
+        if not len(self.buffers.data) == len(self.term) == parts or lanes_of(self.term[0]):
+            invalid(self, f"needs a scalar term and a state of {parts} parts")
+
+
+@irdl_op_definition
+class ThreadsOp(IRDLOperation):
+    """Runs its body on every thread. The threads share out each `parallel` loop in it.
+
+    They wait for each other only at a barrier and at the end.
+    """
+
+    name = "loops.threads"
+    body = region_def("single_block")
+
+    traits = traits_def(NoTerminator())
+    assembly_format = "attr-dict-with-keyword $body"
+
+
+@irdl_op_definition
+class BarrierOp(IRDLOperation):
+    """Waits until every thread of the region has arrived."""
+
+    name = "loops.barrier"
+    assembly_format = "attr-dict"
+
+    def verify_(self) -> None:
+        parent = self.parent_op()
+        while isinstance(parent, ForOp) and parent.kind.data == "serial":
+            parent = parent.parent_op()
+        if not isinstance(parent, ThreadsOp):
+            invalid(self, "must be where every thread of a loops.threads reaches it")
+
+
+def buffers_of(op: Operation) -> tuple[str, ...]:
+    """The buffers that an op itself touches."""
+    if isinstance(op, UpdateOp):
+        return op.buffers.data
+    return (op.buffer.data,) if isinstance(op, AccessOp) else ()
+
+
+Loops = Dialect(
+    "loops",
+    [
+        *(FuncOp, BufferOp, ForOp, LoadOp, StoreOp, UpdateOp, PrefetchOp, ThreadsOp, BarrierOp),
+        *(GatherOp, ScatterOp, *vectors.OPS),
+    ],
+    [TargetAttr],
+)

@@ -1,0 +1,1 @@
+"""Formulas and stages in Python. The parser builds `.cinn` text through the same functions."""

@@ -1,0 +1,75 @@
+"""All that the passes know of the machine."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+from cinn_dialects.errors import ArgumentError, suggest
+
+# Bytes in a vector register, and how many registers there are.
+_VECTOR_UNITS = {"avx512": (64, 32), "avx2": (32, 16), "neon": (16, 32), "portable": (16, 16)}
+MAX_THREADS = 1024
+
+
+@dataclass(frozen=True)
+class Target:
+    """An instruction set, the sizes in bytes of one core's data caches, and a thread count."""
+
+    isa: str = "portable"
+    l1: int = 32 << 10
+    l2: int = 512 << 10
+    threads: int = 1
+
+    def __post_init__(self) -> None:
+        if self.isa not in _VECTOR_UNITS:
+            raise ArgumentError(
+                f"unknown instruction set {self.isa}",
+                help=suggest(str(self.isa), _VECTOR_UNITS, "instruction sets"),
+            )
+        if not isinstance(self.threads, int) or not 1 <= self.threads <= MAX_THREADS:
+            raise ArgumentError(
+                f"threads must be a whole number from 1 to {MAX_THREADS}, not {self.threads!r}"
+            )
+        if min(self.l1, self.l2) < 1024:
+            raise ArgumentError("cache sizes are in bytes, and must be at least 1024")
+
+    @property
+    def vector_bytes(self) -> int:
+        return _VECTOR_UNITS[self.isa][0]
+
+    @property
+    def registers(self) -> int:
+        return _VECTOR_UNITS[self.isa][1]
+
+    @staticmethod
+    def host(isa: str | None = None, threads: int | None = None) -> Target:
+        """This machine, with one thread for each CPU that the process may run on."""
+        if threads is None:
+            affinity = getattr(os, "sched_getaffinity", None)
+            threads = min(len(affinity(0)) if affinity else os.cpu_count() or 1, MAX_THREADS)
+        return replace(_host_caches(), isa=isa or host_instruction_sets()[0], threads=threads)
+
+
+@cache
+def host_instruction_sets() -> tuple[str, ...]:
+    """The instruction sets that this CPU runs, best first."""
+    from numpy._core._multiarray_umath import __cpu_features__ as has  # type: ignore
+
+    needs = {"avx512": ["AVX512_SKX"], "avx2": ["AVX2", "FMA3"], "neon": ["ASIMD"], "portable": []}
+    return tuple(isa for isa, features in needs.items() if all(map(has.get, features)))
+
+
+@cache
+def _host_caches() -> Target:
+    sizes = {}
+    for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        try:
+            kind, level, size = ((folder / f).read_text() for f in ("type", "level", "size"))
+        except OSError:
+            continue
+        if not kind.startswith("Instruction"):
+            sizes[int(level)] = int(size.rstrip("K\n")) << 10
+    return Target(l1=sizes.get(1, Target.l1), l2=sizes.get(2, Target.l2))

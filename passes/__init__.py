@@ -1,0 +1,1 @@
+"""Every pass. `pipelines.py` lists them in the order in which they run."""

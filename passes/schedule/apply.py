@@ -1,0 +1,165 @@
+"""Lowers each `compute.func` to a `loops.func` under its schedule, once that is proved legal."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import UnitAttr
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+
+from cinn_dialects.dialects import compute, loops
+from cinn_dialects.dialects.attributes import location_of
+from cinn_dialects.dialects.builder import Builder, access
+from cinn_dialects.dialects.dtypes import DType
+from cinn_dialects.dialects.index import ZERO, Index, Span, product, var
+from cinn_dialects.dialects.schedule import sequence_of
+from cinn_dialects.dialects.scoping import Namer
+from cinn_dialects.errors import ScheduleError
+from cinn_dialects.passes.loops.partition import peel_marked
+from cinn_dialects.passes.loops.simplify import simplify
+from cinn_dialects.passes.rewriting import Pattern, PatternPass
+from cinn_dialects.passes.schedule.layout import Storage
+from cinn_dialects.passes.schedule.legality import Prover
+from cinn_dialects.passes.schedule.nest import Prefetch
+from cinn_dialects.passes.schedule.ordering import Ordering
+from cinn_dialects.passes.schedule.placed import Placed
+from cinn_dialects.passes.schedule.placement import Placer
+from cinn_dialects.passes.schedule.plan import Plan
+from cinn_dialects.passes.schedule.ranges import Range
+from cinn_dialects.passes.schedule.regions import footprint
+from cinn_dialects.passes.schedule.statements import Body, StageBuilder
+
+REGISTER_BYTES = 2048
+CACHE_LINE = 64
+MAX_DEPTH = 80
+# A function that carries this attribute was lowered without its proof, and may only be printed.
+UNPROVED = "unproved"
+
+
+class LoopTree:
+    """Builds the function: its buffers, and the stages in their places."""
+
+    def __init__(self, source: compute.FuncOp, verify: bool) -> None:
+        self.plan = plan = Plan(source)
+        ordering = Ordering(plan)
+        sharing = (nest for group in ordering.sharings for nest in group.writers)
+        self.stages = Placer(plan, loops.target_of(source), sharing).place_all()
+        self.bodies = ordering.bodies(self.stages)
+        prover = Prover(plan, self.stages, ordering)
+        if verify:
+            prover.prove()
+        prover.fold_recurrences()
+        for group in ordering.sharings:
+            names = [nest.name for nest in group.writers]
+            buffer = next((name for name in names if name in plan.outputs), names[0])
+            for nest in group.writers:
+                self.stages[nest].storage.buffer = buffer
+        self.storage = {placed.name: placed.storage for placed in self.stages.values()}
+        for op in plan.func.inputs:
+            self.storage[op.tensor.data] = Storage(op.tensor.data, [ZERO] * len(op.shape), op.shape)
+        self.buffers = Namer(plan.tensors)
+        self.variables = Namer(source.sizes.data)
+        self.stored_in: dict[Range | None, list[Placed]] = {}
+        for placed in self.stages.values():
+            if len(placed.path) > MAX_DEPTH:
+                message = f"{placed.name} is {len(placed.path)} loops deep, and the limit is {MAX_DEPTH}"
+                raise ScheduleError(message, location_of(placed.nest.stage))
+            self.variables.taken.update(each.variable for each in placed.ranges)
+            around = placed.context[: placed.storage_depth]
+            self.stored_in.setdefault(around[-1] if around else None, []).append(placed)
+
+    def build(self) -> loops.FuncOp:
+        source = self.plan.func
+        outputs = [self.storage[name].buffer for name in source.outputs.data]
+        func = loops.FuncOp(source.sym_name.data, source.sizes.data, outputs)
+        build = Builder(func.body.block)
+        arguments: list[tuple[loops.Space, compute.InputOp | compute.StageOp]]
+        arguments = [("input", op) for op in source.inputs]
+        arguments += [("output", self.plan.tensors[name]) for name in dict.fromkeys(outputs)]
+        for space, tensor in arguments:
+            build.location = tensor.location
+            build.insert(loops.BufferOp(space, tensor.tensor.data, tensor.shape, tensor.dtype))
+        func.body.block.add_ops(op.clone() for op in source.body.ops if isinstance(op, compute.RefuseOp))
+        self.body(build, None, None, lambda _: None)
+        return func
+
+    def allocate(
+        self, build: Builder, name: str, shape: Sequence[Index], dtype: DType, around: Sequence[Range]
+    ) -> loops.BufferOp:
+        return self._declare(build, self.buffers.fresh(name), shape, dtype, around)
+
+    def _declare(
+        self, build: Builder, name: str, shape: Sequence[Index], dtype: DType, around: Sequence[Range]
+    ) -> loops.BufferOp:
+        space: loops.Space = "thread" if any(r.loop.kind == "parallel" for r in around) else "shared"
+        if not any(extent.terms for extent in shape) and product(shape).const * dtype.bytes <= REGISTER_BYTES:
+            space = "register"
+        return build.insert(loops.BufferOp(space, name, shape, dtype))
+
+    def has_guests(self, loop: Range) -> bool:
+        return len(self.bodies[loop]) > 1 or loop in self.stored_in
+
+    def body(self, build: Builder, loop: Range | None, owner: Placed | None, rest: Body) -> None:
+        """Fills a loop with the stages that were placed in it and the rest of its owner."""
+        for placed in self.stored_in.get(loop, ()):
+            if placed.storage.buffer == placed.name and placed.name not in self.plan.outputs:
+                build.location = placed.nest.stage.location
+                around = placed.context[: placed.storage_depth]
+                self._declare(build, placed.name, placed.storage.shape, placed.nest.stage.dtype, around)
+        for prefetch in owner.nest.prefetches if owner else ():
+            if owner and owner.ranges[owner.nest.position(prefetch.loop)] is loop:
+                self._prefetch(build, owner, prefetch)
+        for member in self.bodies[loop]:
+            # Each gets a builder of its own, so that no load is reused after another's stores.
+            if member is owner:
+                rest(Builder(build.at, member.nest.stage.location))
+            else:
+                StageBuilder(member, self).build(Builder(build.at))
+
+    def _prefetch(self, build: Builder, owner: Placed, prefetch: Prefetch) -> None:
+        depth = owner.depth + owner.nest.position(prefetch.loop) + 1
+        loop, tensor = owner.path[depth - 1], prefetch.tensor
+        readers = [each for each in self.stages.values() if each.path[:depth] == owner.path[:depth]]
+        reading = any(read.tensor.data == tensor for each in readers for read in each.nest.stage.reads)
+        spans = footprint(readers, tensor, depth)
+        local = any(placed.local and placed.name == tensor for placed in self.stages.values())
+        if not reading or local or not all(spans):
+            reason = "nothing in that loop reads it" if not reading else "its place is not known ahead"
+            message = f"cannot prefetch {tensor} at loop {loop.loop.name} of {owner.name}: {reason}"
+            raise ScheduleError(message, location_of(prefetch.op))
+        ahead, element = {loop.variable: var(loop.variable) + prefetch.distance}, []
+        for axis, span in enumerate(span for span in spans if isinstance(span, Span)):
+            step = CACHE_LINE // self.plan.tensors[tensor].dtype.bytes if axis == len(spans) - 1 else 1
+            name = self.variables.fresh("ahead")
+            build = build.loop("serial", name, ZERO, span.extent.substitute(ahead).ceildiv(step))
+            element.append(span.first.substitute(ahead) + var(name) * step)
+        storage = self.storage[tensor]
+        build.create(loops.PrefetchOp, (), None, **access(storage.buffer, storage.subscripts(element)))
+
+
+@dataclass
+class ApplySchedule(Pattern[compute.FuncOp]):
+    matches = compute.FuncOp
+    verify: bool = True
+
+    def rewrite(self, op: compute.FuncOp, rewriter: PatternRewriter) -> None:
+        func = LoopTree(op, self.verify).build()
+        if not self.verify:
+            func.attributes[UNPROVED] = UnitAttr()
+        if sequence := sequence_of(op):
+            rewriter.erase(sequence)
+        rewriter.replace(op, func)
+        simplify(func)
+        peel_marked(func)
+
+
+@dataclass(frozen=True)
+class ApplySchedulePass(PatternPass):
+    """Proves each function's schedule and builds its loops. With no schedule, the plain nests."""
+
+    name = "cinn-apply-schedule"
+    verify: bool = True
+
+    def patterns(self) -> list[RewritePattern]:
+        return [ApplySchedule(self.verify)]
