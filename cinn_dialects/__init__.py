@@ -1,0 +1,77 @@
+"""A tensor compiler on xDSL: write a formula, get a fast kernel.
+
+Names are imported when first used, because every run of `xdsl-opt` loads this package.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from cinn_dialects.errors import (
+    ArgumentError,
+    BoundsError,
+    CinnError,
+    NamingError,
+    ParseError,
+    ScheduleError,
+    ShapeError,
+    ToolchainError,
+    TypingError,
+)
+from cinn_dialects.target import Target
+
+if TYPE_CHECKING:
+    from cinn_dialects.driver import build
+    from cinn_dialects.lang.expr import Expr, cast, select
+    from cinn_dialects.lang.stages import Stages, create_stages
+    from cinn_dialects.lang.tensor import (
+        Buffer,
+        Tensor,
+        compute,
+        placeholder,
+        recurrence,
+        reduce_axis,
+        size,
+    )
+    from cinn_dialects.passes.schedule.handles import Stage
+    from cinn_dialects.program import Program, load, lower, parse
+    from cinn_dialects.runtime.kernel import Kernel
+
+__version__ = "0.1.0.dev0"
+
+__all__ = [
+    *("ArgumentError", "BoundsError", "CinnError", "NamingError", "ParseError", "ScheduleError"),
+    *("ShapeError", "ToolchainError", "TypingError", "Target"),
+    *("Buffer", "Expr", "Kernel", "Program", "Stage", "Stages", "Tensor"),
+    *("build", "cast", "compute", "create_stages", "load", "lower", "parse", "placeholder"),
+    *("recurrence", "reduce_axis", "select", "size"),
+]
+
+_HOMES = {
+    "driver": "build",
+    "lang.expr": "Expr cast select",
+    "lang.stages": "Stages create_stages",
+    "lang.tensor": "Buffer Tensor compute placeholder recurrence reduce_axis size",
+    "passes.schedule.handles": "Stage",
+    "program": "Program load lower parse",
+    "runtime.kernel": "Kernel",
+}
+
+
+def _functions() -> dict[str, Any]:
+    functions = import_module("cinn_dialects.lang.functions")
+    return {**functions.ELEMENTWISE, **functions.REDUCTIONS}
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names.split():
+            return globals().setdefault(name, getattr(import_module(f"{__name__}.{home}"), name))
+    if not name.startswith("_") and name in _functions():
+        return _functions()[name]
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted([*__all__, *_functions()])

@@ -12,6 +12,7 @@ from cinn_dialects.dialects.attributes import indices_in
 from cinn_dialects.dialects.dtypes import BOOL, dtype_of
 from cinn_dialects.dialects.index import ZERO, Facts, Index, var
 from cinn_dialects.dialects.operations import constant_of, operation_of
+from cinn_dialects.dialects.scoping import Scoped
 
 
 class Junction(NamedTuple):
@@ -142,7 +143,8 @@ def surroundings(op: Operation) -> Surroundings:
     variables: list[Variable] = []
     conditions: list[Condition] = []
     # Only lets that something uses are looked for, which keeps long formulas linear.
-    wanted = {name for index in indices_in(op) for name in index.vars}
+    wanted = {name for inner in op.walk() for index in indices_in(inner) for name in index.vars}
+    wanted.difference_update(*(inner.inner_variables() for inner in op.walk() if isinstance(inner, Scoped)))
     chain = [op]
     while (parent := chain[-1].parent_op()) and not isinstance(parent, compute.FunctionOp):
         chain.append(parent)

@@ -80,14 +80,18 @@ _OF_TYPE = {dtype.type: dtype for dtype in DTYPES.values()}
 _OF_IDENTITY = {id(dtype.type): dtype for dtype in DTYPES.values()}
 
 
+def _element(type: Attribute) -> Attribute:
+    return type.element_type if isinstance(type, builtin.VectorType) else type
+
+
 def is_supported(type: Attribute) -> bool:
-    return builtin.get_element_type_or_self(type) in _OF_TYPE
+    return _element(type) in _OF_TYPE
 
 
 def dtype_of(typed: SSAValue | Attribute) -> DType:
     """The element type of a scalar or a vector."""
     type = typed.type if isinstance(typed, SSAValue) else typed
-    return _OF_IDENTITY.get(id(type)) or _OF_TYPE[builtin.get_element_type_or_self(type)]
+    return _OF_IDENTITY.get(id(type)) or _OF_TYPE[_element(type)]
 
 
 def lanes_of(value: SSAValue) -> int:

@@ -1,0 +1,1 @@
+"""Printers of the `loops` dialect. They decide nothing."""

@@ -1,0 +1,66 @@
+"""The calling convention that every back end follows.
+
+A kernel takes its inputs, its outputs and its sizes, in that order; a C kernel then takes a
+workspace and a thread count. It returns 0, or n if the n-th of its `failures` happened.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from cinn_dialects.dialects import compute, loops
+from cinn_dialects.dialects.attributes import IndicesAttr, location_of
+from cinn_dialects.dialects.dtypes import DType
+from cinn_dialects.dialects.index import ZERO, Index, Spelling
+from cinn_dialects.errors import ScheduleError
+
+
+class Parameter(NamedTuple):
+    name: str
+    dtype: DType
+    shape: tuple[Index, ...]
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.dtype}[{Spelling().indices(self.shape)}]"
+
+
+@dataclass(frozen=True)
+class Signature:
+    name: str
+    inputs: tuple[Parameter, ...]
+    outputs: tuple[Parameter, ...]
+    # For each result, which of the outputs it is. Results that share a buffer repeat one.
+    results: tuple[int, ...]
+    sizes: tuple[str, ...]
+    # The bytes of workspace that the threads share, and that each needs for itself.
+    workspace: tuple[Index, ...]
+    failures: tuple[str, ...]
+
+    @staticmethod
+    def of(func: loops.FuncOp) -> Signature:
+        if "unproved" in func.attributes:
+            raise ScheduleError(
+                f"the schedule of {func.sym_name.data} was not proved, so it can only be read",
+                location_of(func),
+                help="lower it with verification to run it.",
+            )
+        inputs, outputs = (
+            tuple(Parameter(op.buffer.data, op.dtype, op.shape) for op in func.buffers(space))
+            for space in ("input", "output")
+        )
+        names = [output.name for output in outputs]
+        workspace = func.attributes.get("workspace")
+        checks = (op for op in func.walk() if isinstance(op, compute.RefuseOp | compute.CheckedOp))
+        return Signature(
+            func.sym_name.data,
+            inputs,
+            outputs,
+            tuple(names.index(name) for name in func.outputs.data),
+            func.sizes.data,
+            workspace.data if isinstance(workspace, IndicesAttr) else (ZERO, ZERO),
+            tuple(dict.fromkeys(op.message.data for op in checks)),
+        )
+
+    def status_of(self, check: compute.RefuseOp | compute.CheckedOp) -> int:
+        return self.failures.index(check.message.data) + 1

@@ -1,0 +1,1 @@
+"""Passes on loop nests. They serve hand-written and automatic schedules alike."""
