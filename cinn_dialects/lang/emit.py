@@ -8,9 +8,8 @@ in, or whose extent is data, stays where it is.
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Block, Region, SSAValue
@@ -25,9 +24,7 @@ from cinn_dialects.errors import Location, NamingError
 from cinn_dialects.lang.expr import Expr, apply, of_index
 from cinn_dialects.lang.functions import reduce
 from cinn_dialects.lang.tensor import AxisVar, Buffer, Tensor
-
-# Formulas nest deeper than Python's stack, so a step yields the steps that it needs.
-Step = Generator[Any, Any, Any]
+from cinn_dialects.lang.walking import Numbering, Step, run_steps
 
 _ANY_COUNT = const(1 << 62)
 
@@ -96,7 +93,7 @@ class _Scope:
     conditions: tuple[Expr, ...] = ()
     # Axes whose extents are data, so that the subscripts that use them need checks.
     unbounded: frozenset[str] = frozenset()
-    values: ChainMap[Expr, Any] = field(default_factory=ChainMap)
+    values: ChainMap[int, SSAValue] = field(default_factory=ChainMap)
     subscripts: ChainMap[tuple[SSAValue, str, int], Index] = field(default_factory=ChainMap)
 
     def inside(self, block: Block, *conditions: Expr) -> _Scope:
@@ -117,8 +114,9 @@ class _Emitter:
         self.buffer_names: dict[Buffer, str] = {}
         self.buffer_namer = Namer(self.tensor_namer.taken)
         self.current: Tensor
-        self.kept: Expr | None = None
-        self.hoisted: dict[tuple[int, ...], tuple[list[Expr], list[AxisVar], str]] = {}
+        self.number = Numbering()
+        self.kept: int | None = None
+        self.hoisted: dict[tuple[int, ...], tuple[list[AxisVar], str]] = {}
 
     def tensor(self, tensor: Tensor) -> None:
         assert tensor.element is not None
@@ -131,7 +129,7 @@ class _Emitter:
         self.current, self.hoisted = tensor, {}
         buffer = self.buffer_names[tensor.buffer] if tensor.buffer else None
         axes = list(zip(tensor.axes, tensor.extents))
-        _run(self._stage(build, self.names[tensor], axes, tensor.formula, buffer))
+        run_steps(self._stage(build, self.names[tensor], axes, tensor.formula, buffer))
 
     def _stage(
         self,
@@ -151,15 +149,16 @@ class _Emitter:
             {axis.key: axis for axis, _ in axes},
             {axis.key: var(final.name) for (axis, _), final in zip(axes, named)},
         )
-        outer, self.kept = self.kept, _own_reduction(formula, set(scope.axes))
+        own = _own_reduction(formula, set(scope.axes))
+        outer, self.kept = self.kept, None if own is None else self.number(own)
         scope.build.yield_((yield self._value(formula, scope)))
         self.kept = outer
         build.insert(stage)
 
     def _value(self, node: Expr, scope: _Scope) -> Step:
-        if node not in scope.values:
-            scope.values[node] = yield from self._new_value(node, scope)
-        return scope.values[node]
+        if (number := self.number(node)) not in scope.values:
+            scope.values[number] = yield from self._new_value(node, scope)
+        return scope.values[number]
 
     def _new_value(self, node: Expr, scope: _Scope) -> Step:
         build, dtype = scope.build, node.dtype
@@ -176,7 +175,8 @@ class _Emitter:
         if node.kind == "select":
             return (yield from self._select(node, dtype, scope))
         if node.kind == "reduce":
-            stays = node is self.kept or scope.unbounded & node.free or self._must_stay(node, scope)
+            kept = self.number(node) == self.kept
+            stays = kept or scope.unbounded & node.free or self._must_stay(node, scope)
             return (yield from (self._reduce if stays else self._hoist)(node, dtype, scope))
         operands = []
         for arg in node.args:
@@ -232,7 +232,9 @@ class _Emitter:
                 extent = axis.extent.payload.substitute(renames)
             else:
                 count = yield self._value(axis.extent, scope)
-                count = scope.build.checked(count, _ANY_COUNT, f"the extent of {axis.name} is negative")
+                count = scope.build.checked(
+                    count, _ANY_COUNT, f"the extent of {axis.name} is negative"
+                )
                 scope.build.let(name := scope.namer.fresh("count"), count)
                 namer.taken.add(name)
                 extent = var(name)
@@ -256,13 +258,15 @@ class _Emitter:
             place.build.yield_((yield self._value(value, place)))
         scope.namer.taken |= namer.taken - {axis.name for axis in named}
         properties = {"kind": StringAttr(kind), "axes": AxesAttr(tuple(named))}
-        op = compute.ReduceOp.create(result_types=[dtype.type], properties=properties, regions=regions)
+        op = compute.ReduceOp.create(
+            result_types=[dtype.type], properties=properties, regions=regions
+        )
         return self._placed(scope, op, node)
 
     def _hoist(self, node: Expr, dtype: DType, scope: _Scope) -> Step:
         """Makes a stage of a reduction, over the indices that it uses, and reads that stage."""
         conditions = [c for c in scope.conditions if _guards(c, node)]
-        key = tuple(map(id, (node, *conditions)))
+        key = tuple(map(self.number, (node, *conditions)))
         if key not in self.hoisted:
             used = set(node.free).union(*(condition.free for condition in conditions))
             for axis in reversed(scope.axes.values()):
@@ -271,7 +275,9 @@ class _Emitter:
             spans: dict[str, Span] = {}
             for axis in axes:
                 extent = axis.extent.payload
-                largest = bound(extent, spans, True, Facts()) if extent.vars & set(spans) else extent
+                largest = (
+                    bound(extent, spans, True, Facts()) if extent.vars & set(spans) else extent
+                )
                 if largest is None:
                     return (yield from self._reduce(node, dtype, scope))
                 if largest != extent:
@@ -289,9 +295,8 @@ class _Emitter:
             name = self.tensor_namer.fresh(f"{self.names[self.current]}_{kind}")
             build = Builder(self.func.body.block, location_attr(node.location))
             yield self._stage(build, name, [(a, spans[a.key].extent) for a in axes], formula)
-            # The conditions are kept so that their identities are not given to other values.
-            self.hoisted[key] = (conditions, axes, name)
-        _, axes, name = self.hoisted[key]
+            self.hoisted[key] = (axes, name)
+        axes, name = self.hoisted[key]
         return scope.build.read(name, [scope.renames[axis.key] for axis in axes], dtype)
 
 
@@ -318,15 +323,3 @@ def _guards(condition: Expr, reduction: Expr) -> bool:
         for read in reads
         for arg, extent in zip(read.args, read.payload.extents)
     )
-
-
-def _run(step: Step) -> Any:
-    stack, result = [step], None
-    while stack:
-        try:
-            stack.append(stack[-1].send(result))
-            result = None
-        except StopIteration as done:
-            stack.pop()
-            result = done.value
-    return result

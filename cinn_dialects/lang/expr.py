@@ -15,11 +15,16 @@ from cinn_dialects.dialects.dtypes import BOOL, DTYPES, F32, I64, DType, Number
 from cinn_dialects.dialects.index import Index, Spelling, const, maximum, minimum
 from cinn_dialects.dialects.operations import BINARY_MATHS, UNARY_MATHS, op_for
 from cinn_dialects.dialects.vectors import COMPARISONS
-from cinn_dialects.errors import TypingError, suggest
+from cinn_dialects.errors import ShapeError, TypingError, suggest
+from cinn_dialects.lang.walking import Step, run_steps
 from cinn_dialects.locations import here
 
 ExprLike: TypeAlias = "Expr | Number"
 Kind = Literal["literal", "unknown", "index", "test", "read", "apply", "cast", "select", "reduce"]
+
+# Conditionals and reductions become regions, which xDSL visits by recursion.
+MAX_NESTING = 100
+_MAX_BITS = 1023
 
 SYMBOLS = {
     **{"add": "+", "sub": "-", "mul": "*", "div": "/", "floordiv": "//", "mod": "%"},
@@ -51,13 +56,28 @@ class Expr:
         self.location = here() if kind in ("read", "reduce") else None
         self.free: frozenset[str] = frozenset().union(*(arg.free for arg in args))
         if kind in ("index", "test"):
-            self.free = self.free.union(*(i.vars for i in ((payload,) if dtype is I64 else payload)))
+            self.free = self.free.union(
+                *(i.vars for i in ((payload,) if dtype is I64 else payload))
+            )
         # Whether a value that has no type yet must become a float.
         self.fractional: bool = dtype is None and (
             isinstance(payload, float)
             or (kind == "apply" and (payload == "div" or payload in UNARY_MATHS | BINARY_MATHS))
             or any(arg.fractional for arg in args)
         )
+        # Whether its type waits for that of the recurrence that is being defined.
+        self.tentative: bool = dtype is None and (
+            kind == "unknown" or any(arg.tentative for arg in args)
+        )
+        self.reads: bool = kind in ("read", "reduce") or any(arg.reads for arg in args)
+        inner = args if kind == "reduce" else args[1:] if kind == "select" else ()
+        self.nesting: int = max([0, *(a.nesting for a in args), *(a.nesting + 1 for a in inner)])
+        if self.nesting > MAX_NESTING:
+            raise ShapeError(
+                f"conditionals and reductions are nested more than {MAX_NESTING} deep",
+                here(),
+                help="move some of them to another tensor, or read a table.",
+            )
 
     __add__, __radd__ = _binary("add"), _binary("add", True)
     __sub__, __rsub__ = _binary("sub"), _binary("sub", True)
@@ -150,12 +170,19 @@ def as_expr(value: object) -> Expr:
         return Expr("literal", BOOL, value)
     if isinstance(value, numbers.Real):
         whole = isinstance(value, numbers.Integral)
+        if whole and int(value).bit_length() > _MAX_BITS:  # type: ignore[call-overload]
+            raise TypingError("this number is too large for any type", here(), help="write inf.")
         return Expr("literal", None, int(value) if whole else float(value))  # type: ignore
     raise TypingError(
         f"a formula cannot hold a {type(value).__name__}",
         here(),
         help="write a number, an index or an element such as X[i]; arrays enter as placeholders.",
     )
+
+
+def counted(count: int, one: str, many: str = "") -> str:
+    """A number and its noun: 1 axis, 2 axes."""
+    return f"{count} {one if count == 1 else many or one + 's'}"
 
 
 def of_index(index: Index) -> Expr:
@@ -167,6 +194,19 @@ def typed(value: Expr, dtype: DType | None = None) -> Expr:
     if value.dtype is not None:
         return value
     dtype = dtype or (F32 if value.fractional else I64)
+    return run_steps(_typing(value, dtype, {})) if value.args else _typed_node(value, dtype, [])
+
+
+def _typing(value: Expr, dtype: DType, done: dict[Expr, Expr]) -> Step:
+    if value.dtype is None and value not in done:
+        args = []
+        for arg in value.args:
+            args.append((yield _typing(arg, dtype, done)))
+        done[value] = _typed_node(value, dtype, args)
+    return done.get(value, value)
+
+
+def _typed_node(value: Expr, dtype: DType, args: list[Expr]) -> Expr:
     if value.kind == "unknown":
         return Expr("unknown", dtype)
     if (value.fractional and not dtype.is_float) or (dtype is BOOL and value.kind == "literal"):
@@ -183,10 +223,9 @@ def typed(value: Expr, dtype: DType | None = None) -> Expr:
             )
         if dtype is I64 and _is_tame(const(value.payload)):
             return of_index(const(value.payload))
-        return Expr("literal", dtype, dtype.rounded(value.payload))
-    if value.kind == "select":
-        return select(value.args[0], *(typed(arg, dtype) for arg in value.args[1:]))
-    return apply(value.payload, *(typed(arg, dtype) for arg in value.args))
+        number = float(value.payload) if dtype.is_float else value.payload
+        return Expr("literal", dtype, dtype.rounded(number))
+    return select(*args) if value.kind == "select" else apply(value.payload, *args)
 
 
 def _agreed(what: str, values: list[Expr]) -> list[Expr]:
@@ -231,7 +270,7 @@ def apply(name: str, *operands: object) -> Expr:
             way_out = "use // for floor division, or cast first, as in f32(x)."
         message = f"`{SYMBOLS.get(name, name)}` is not defined for {dtype}"
         raise TypingError(message, here(), help=way_out)
-    if dtype is BOOL and name in ("and", "or") and any(n.kind == "read" for n in args[1].nodes()):
+    if dtype is BOOL and name in ("and", "or") and args[1].reads:
         # The left side guards the reads of the right side, as in Python.
         first, second = args
         return select(first, second, False) if name == "and" else select(first, True, second)
@@ -240,6 +279,9 @@ def apply(name: str, *operands: object) -> Expr:
 
 def _whole_power(base: Expr, exponent: Expr) -> Expr | None:
     """Small powers as products: x ** 2 is x * x."""
+    untyped = base.kind == "literal" and base.dtype is exponent.dtype is None
+    if untyped and not base.fractional and not exponent.fractional and 0 <= exponent.payload < 4096:
+        return as_expr(base.payload**exponent.payload)  # 2 ** 20 can be an extent
     largest = 64 if base.dtype and base.dtype.is_integer else 4
     if exponent.payload not in range(1, largest + 1) or exponent.dtype is BOOL:
         return None
@@ -298,7 +340,7 @@ def _test(*inequalities: Index) -> Expr:
 
 def as_condition(value: object) -> Expr:
     condition = as_expr(value)
-    if condition.kind == "unknown":
+    if condition.tentative:
         condition = typed(condition, BOOL)
     if condition.dtype is not BOOL:
         raise TypingError(

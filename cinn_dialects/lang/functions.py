@@ -9,7 +9,7 @@ from functools import reduce as fold
 from cinn_dialects.dialects.dtypes import BOOL, I64
 from cinn_dialects.dialects.operations import BINARY_MATHS, UNARY_MATHS
 from cinn_dialects.errors import TypingError
-from cinn_dialects.lang.expr import Expr, apply, as_condition, as_expr, select, typed
+from cinn_dialects.lang.expr import Expr, apply, as_condition, as_expr, counted, select, typed
 from cinn_dialects.lang.tensor import AxisVar
 from cinn_dialects.locations import here
 
@@ -26,6 +26,8 @@ def reduce(kind: str, term: object, axis: Axes | None, where: object = None) -> 
             here(),
             help=f"make one with k = cinn.reduce_axis(extent), and write {kind}(..., axis=k).",
         )
+    if kind in ("sum", "prod", "max", "min") and as_expr(term).tentative:
+        return as_expr(term)  # only its type is wanted, which is the term's
     value = as_condition(term) if kind in ("all", "any") else typed(as_expr(term))
     if value.dtype is BOOL and kind in ("max", "min"):
         kind = "any" if kind == "max" else "all"
@@ -66,7 +68,9 @@ def _extreme(kind: str) -> Callable[..., Expr]:
 def _elementwise(name: str, arity: int) -> Callable[..., Expr]:
     def function(*values: object) -> Expr:
         if len(values) != arity:
-            raise TypingError(f"{name} takes {arity} arguments, not {len(values)}", here())
+            raise TypingError(
+                f"{name} takes {counted(arity, 'argument')}, not {len(values)}", here()
+            )
         return apply(name, *values)
 
     function.__name__, function.__doc__ = name, f"`{name}` of each element, with NumPy's meaning."
@@ -90,6 +94,8 @@ def clip(x: object, low: object, high: object) -> Expr:
 
 def sign(x: object) -> Expr:
     """-1, 0 or 1; NaN stays NaN."""
+    if as_expr(x).tentative:
+        return as_expr(x)
     value = typed(as_expr(x))
     negative = value if value.dtype and value.dtype.kind == "uint" else select(value < 0, -1, value)
     return select(value > 0, 1, negative)

@@ -18,7 +18,9 @@ def _tensors(given: object, what: str) -> list[Tensor]:
     tensors = list(given) if isinstance(given, list | tuple) else [given]
     for tensor in tensors:
         if not isinstance(tensor, Tensor):
-            raise ArgumentError(f"{what} takes a list of tensors, not {type(tensor).__name__}", here())
+            raise ArgumentError(
+                f"{what} takes a list of tensors, not {type(tensor).__name__}", here()
+            )
     if len({id(tensor) for tensor in tensors}) < len(tensors):
         raise ArgumentError(f"{what} was given one tensor twice", here())
     if all(tensor.formula is None for tensor in tensors):
@@ -45,7 +47,9 @@ class Stages(Schedule):
         outputs = [tensor for tensor in listed if tensor.formula is not None]
         for output in (output for output in outputs if id(output) not in known):
             raise ArgumentError(
-                f"{output.name} is not one of these stages", here(), help="give it to create_stages."
+                f"{output.name} is not one of these stages",
+                here(),
+                help="give it to create_stages.",
             )
         given = {id(tensor) for tensor in listed}
         inputs = [t for t in self.tensors if t.formula is None and id(t) not in given]

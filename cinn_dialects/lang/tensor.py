@@ -4,13 +4,23 @@ from __future__ import annotations
 
 import inspect
 import itertools
+import numbers
 from collections.abc import Callable, Iterator, Sequence
 from typing import NoReturn
 
 from cinn_dialects.dialects.dtypes import I64, DType
 from cinn_dialects.dialects.index import Index, var
 from cinn_dialects.errors import NamingError, ShapeError, TypingError
-from cinn_dialects.lang.expr import AS_WRITTEN, Expr, as_dtype, as_expr, of_index, select, typed
+from cinn_dialects.lang.expr import (
+    AS_WRITTEN,
+    Expr,
+    as_dtype,
+    as_expr,
+    counted,
+    of_index,
+    select,
+    typed,
+)
 from cinn_dialects.locations import here
 
 MAX_RANK = 32
@@ -105,7 +115,22 @@ class Tensor:
         return self.element.numpy if self.element else "unknown"
 
     def __repr__(self) -> str:
-        return f"{self.name}: {self.element}[{AS_WRITTEN.indices(self.extents)}]"
+        element = f": {self.element}" if self.element else ""
+        return f"{self.name}{element}[{AS_WRITTEN.indices(self.extents)}]"
+
+    def __eq__(self, other: object) -> Expr:  # type: ignore[override]
+        return self.as_scalar() == other if self._is_compared(other) else NotImplemented
+
+    def __ne__(self, other: object) -> Expr:  # type: ignore[override]
+        return self.as_scalar() != other if self._is_compared(other) else NotImplemented
+
+    __hash__ = object.__hash__
+
+    def _is_compared(self, other: object) -> bool:
+        """Whether == is part of a formula, and not a question of identity."""
+        if isinstance(other, Tensor):
+            return self.ndim == other.ndim == 0
+        return isinstance(other, Expr | numbers.Real)
 
     def __iter__(self) -> Iterator[Expr]:
         raise TypingError(f"{self.name} is a tensor, not a list", here(), help=self._usage())
@@ -114,15 +139,18 @@ class Tensor:
         given = key if isinstance(key, tuple) else (key,)
         if len(given) != self.ndim:
             raise ShapeError(
-                f"{self} has {self.ndim} axes, but is given {len(given)} subscripts",
+                f"{self} has {counted(self.ndim, 'axis', 'axes')},"
+                f" but is given {counted(len(given), 'subscript')}",
                 here(),
                 help=self._usage(),
             )
         subscripts = [self._subscript(each) for each in given]
         for axis, each in enumerate(subscripts):
             # X[a if c else b] is X[a] if c else X[b], whose bounds can be proved.
-            if each.kind == "select" and not any(node.kind == "read" for node in each.nodes()):
-                sides = ((*subscripts[:axis], arg, *subscripts[axis + 1 :]) for arg in each.args[1:])
+            if each.kind == "select" and not each.reads:
+                sides = (
+                    (*subscripts[:axis], arg, *subscripts[axis + 1 :]) for arg in each.args[1:]
+                )
                 return select(each.args[0], *(self[side] for side in sides))
         if self.element is None:
             return Expr("unknown", None)
@@ -159,7 +187,9 @@ class Tensor:
     def bind(self, buffer: Buffer) -> None:
         """Stores this stage in a buffer. Outputs that are bound to one buffer are one array."""
         if self.formula is None:
-            raise TypingError(f"cannot bind the input {self.name}: inputs are never written", here())
+            raise TypingError(
+                f"cannot bind the input {self.name}: inputs are never written", here()
+            )
         if not isinstance(buffer, Buffer) or buffer.element is not self.element:
             raise TypingError(f"{self} can be bound only to a buffer of {self.element}", here())
         self.buffer = buffer
@@ -235,7 +265,7 @@ def _axis_names(formula: Callable[..., object], rank: int, name: str, skip: int)
         bound = signature.bind(*range(skip + rank)).arguments
     except TypeError:
         raise ShapeError(
-            f"{name} has {rank} axes, but its formula takes {signature}",
+            f"{name} has {counted(rank, 'axis', 'axes')}, but its formula takes {signature}",
             here(),
             help="give the formula one parameter for each axis.",
         ) from None
