@@ -79,7 +79,8 @@ class _FunctionReader:
         return name.value
 
     def _parameters(self, parameters: Sequence[Node]) -> None:
-        scope, declared = self.scope, []
+        scope = self.scope
+        declared: list[str] = []
         for parameter in parameters:
             name, type, *shape = parameter.children
             if type == "size" and shape:
@@ -97,7 +98,7 @@ class _FunctionReader:
                 raise NamingError(
                     f"{name} is both a scalar and a size",
                     at(self.file, name),
-                    help=f"a name in a shape is a size: drop this parameter, or write `{name}: size`.",
+                    help=f"a name in a shape is a size: drop this one, or write `{name}: size`.",
                 )
             dtype = scope.build(type, as_dtype, type.value)
             extents = [scope.value(extent) for each in shape for extent in each.children]
@@ -116,9 +117,9 @@ class _FunctionReader:
             scope.indices = sizes | dict(zip(axis_names, indices))
             return scope.value(formula)
 
-        recursive = key in names_in(formula, "read")
+        recursive = name in names_in(formula, "read")
         if not axis_names and key not in sizes:
-            recursive = recursive or key in names_in(formula, "name")
+            recursive = recursive or name in names_in(formula, "name")
         scope.build(name, define, key, axis_names, extents, element, recursive)
         scope.indices = sizes
 

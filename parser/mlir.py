@@ -22,11 +22,12 @@ class _LocatingParser(Parser):
     def __init__(self, context: Context, text: str, file: str) -> None:
         super().__init__(context, text, file)
         self.places: dict[Operation, int] = {}
+        self.unfinished = [0]
 
     def parse_operation(self) -> Operation:
-        start = self.pos
+        self.unfinished.append(self.pos)
         op = super().parse_operation()
-        self.places[op] = start
+        self.places[op] = self.unfinished.pop()
         return op
 
 
@@ -48,7 +49,7 @@ def parse_mlir(text: str, file: str, context: Context | None = None) -> ModuleOp
             raise ParseError(_sentence(error.msg), place(error.span.start)) from None
         except Exception as error:
             # On odd input, ops and attributes also fail with asserts and Python's own errors.
-            raise ParseError(_cause(error), place(parser.pos if parser else 0)) from None
+            raise ParseError(_cause(error), place(parser.unfinished[-1] if parser else 0)) from None
         written = {op: place(offset) for op, offset in parser.places.items()}
         for op, location in written.items():
             if isinstance(op.location, UnknownLoc):

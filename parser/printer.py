@@ -48,7 +48,8 @@ def _block(header: str, statements: Iterator[str]) -> str:
 
 
 def _header(func: compute.FuncOp) -> str:
-    parameters, given = [], set()
+    parameters = []
+    given: set[str] = set()
     for op in func.inputs:
         scalar = not op.shape and op.tensor.data not in func.sizes.data
         shape = "" if scalar else f"[{_Shapes().indices(op.shape)}]"

@@ -6,15 +6,13 @@ import math
 import unicodedata
 from collections.abc import Iterable, Iterator
 from itertools import chain, pairwise
-from typing import Any, TypeAlias
+from typing import Any, Protocol
 
-from lark import Token, Tree, UnexpectedCharacters, UnexpectedToken
+from lark import Token, UnexpectedCharacters, UnexpectedToken
 
 from cinn_dialects.errors import Location, ParseError, suggest
 from cinn_dialects.parser.names import KEYWORDS, unquoted
 from cinn_dialects.parser.tables import cinn_parser
-
-Node: TypeAlias = Tree[Any]
 
 _BLOCKS = {"func": "_FUNC", "schedule": "_SCHEDULE"}
 _OPERATORS = frozenset(
@@ -51,6 +49,13 @@ _PAIR_HINTS = {
 }
 
 
+class Node(Protocol):
+    """A Lark tree. The grammar says which children are tokens and which are trees."""
+
+    data: str
+    children: list[Any]
+
+
 def at(file: str, token: Token) -> Location:
     return Location(file, token.line or 1, token.column or 1)
 
@@ -78,6 +83,7 @@ class _Reader:
         self.file = file
         self.parser = cinn_parser().parse_interactive(text)
         self.open: list[Token] = []
+        self.fed: list[Token] = []
         self.last = Token("_END", "")
 
     def read(self) -> Node:
@@ -144,11 +150,16 @@ class _Reader:
             self.open.append(token)
         elif token.type in ("RPAR", "RSQB", "RBRACE"):
             self.open.pop()
+        self.fed.append(token)
         self.last = token
         return result
 
     def _unexpected(self, token: Token) -> ParseError:
-        expected = _described(self.parser.accepts())
+        # LALR may reduce before it notices a bad token, and so forget some of what could come.
+        replay = cinn_parser().parse_interactive("")
+        for each in self.fed:
+            replay.feed_token(each)
+        expected = _described(replay.accepts())
         *others, last = expected
         wanted = f"{', '.join(others)} or {last}" if others else last
         return ParseError(

@@ -226,22 +226,24 @@ class _Emitter:
     def _reduce(self, node: Expr, dtype: DType, scope: _Scope) -> Step:
         kind, axes = node.payload
         renames, unbounded, named = dict(scope.renames), set(scope.unbounded), []
+        # Extents that are data come first, so that no axis takes a name that they need.
+        counts = {}
+        for axis in (axis for axis in axes if axis.extent.kind != "index"):
+            counts[axis.key] = (yield self._value(axis.extent, scope)), scope.namer.fresh("count")
         namer = Namer(scope.namer.taken)
         for axis in axes:
-            if axis.extent.kind == "index":
-                extent = axis.extent.payload.substitute(renames)
-            else:
-                count = yield self._value(axis.extent, scope)
-                count = scope.build.checked(
-                    count, _ANY_COUNT, f"the extent of {axis.name} is negative"
-                )
-                scope.build.let(name := scope.namer.fresh("count"), count)
-                namer.taken.add(name)
+            final = namer.fresh(axis.name)
+            if axis.key in counts:
+                count, name = counts[axis.key]
+                message = f"the extent of {final} is negative"
+                scope.build.let(name, scope.build.checked(count, _ANY_COUNT, message))
                 extent = var(name)
+            else:
+                extent = axis.extent.payload.substitute(renames)
             if axis.extent.kind != "index" or axis.extent.free & unbounded:
                 unbounded.add(axis.key)
-            named.append(Axis(namer.fresh(axis.name), extent))
-            renames[axis.key] = var(named[-1].name)
+            named.append(Axis(final, extent))
+            renames[axis.key] = var(final)
         # The same axis may be reduced again further in, so values are not shared across here.
         inner = replace(
             scope,
@@ -271,6 +273,8 @@ class _Emitter:
             used = set(node.free).union(*(condition.free for condition in conditions))
             for axis in reversed(scope.axes.values()):
                 used |= axis.extent.free if axis.key in used else set()
+            if used & scope.unbounded:
+                return (yield from self._reduce(node, dtype, scope))
             axes = [axis for axis in scope.axes.values() if axis.key in used]
             spans: dict[str, Span] = {}
             for axis in axes:

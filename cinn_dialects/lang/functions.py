@@ -8,7 +8,7 @@ from functools import reduce as fold
 
 from cinn_dialects.dialects.dtypes import BOOL, I64
 from cinn_dialects.dialects.operations import BINARY_MATHS, UNARY_MATHS
-from cinn_dialects.errors import TypingError
+from cinn_dialects.errors import ShapeError, TypingError
 from cinn_dialects.lang.expr import Expr, apply, as_condition, as_expr, counted, select, typed
 from cinn_dialects.lang.tensor import AxisVar
 from cinn_dialects.locations import here
@@ -18,14 +18,30 @@ Axes = AxisVar | Sequence[AxisVar]
 
 def reduce(kind: str, term: object, axis: Axes | None, where: object = None) -> Expr:
     """A reduction over one or more axes, of the terms for which `where` holds."""
-    axes = tuple(axis) if isinstance(axis, tuple | list) else (axis,)
-    keys = {each.key for each in axes if isinstance(each, AxisVar)}
-    if not axes or len(keys) != len(axes):
+    given = tuple(axis) if isinstance(axis, tuple | list) else (axis,)
+    axes = tuple(each for each in given if isinstance(each, AxisVar))
+    keys = {each.key for each in axes}
+    if not axes or len(keys) != len(given):
         raise TypingError(
             f"{kind} needs distinct axes to reduce over",
             here(),
             help=f"make one with k = cinn.reduce_axis(extent), and write {kind}(..., axis=k).",
         )
+    for place, each in enumerate(axes):
+        if not each.extent.free & keys:
+            continue
+        if kind.startswith("arg"):
+            raise ShapeError(
+                f"{kind} has no positions: the extent of {each.name} uses another of its axes",
+                here(),
+                help="give it the largest extent, and a filter.",
+            )
+        if any(later.key in each.extent.free for later in axes[place:]):
+            message = f"the extent of {each.name} uses a later axis of this {kind}"
+            raise ShapeError(message, here(), help="list the outer axes first.")
+        if each.extent.kind != "index":
+            # This extent can only be loaded inside the loops of the earlier axes.
+            return reduce(kind, reduce(kind, term, axes[place:], where), axes[:place])
     if kind in ("sum", "prod", "max", "min") and as_expr(term).tentative:
         return as_expr(term)  # only its type is wanted, which is the term's
     value = as_condition(term) if kind in ("all", "any") else typed(as_expr(term))
@@ -35,7 +51,7 @@ def reduce(kind: str, term: object, axis: Axes | None, where: object = None) -> 
         raise TypingError(f"{kind} is not defined for bool", here(), help="cast it, as in i32(x).")
     elif value.dtype is BOOL and kind.startswith("arg"):
         value = value.astype("i8")
-    extents = [each.extent for each in axes if each is not None]
+    extents = [each.extent for each in axes]
     filters = [] if where is None else [as_condition(where)]
     dtype = I64 if kind.startswith("arg") else value.dtype
     # The extents are arguments so that they are found with the rest of the formula.
@@ -65,15 +81,19 @@ def _extreme(kind: str) -> Callable[..., Expr]:
     return function
 
 
-def _elementwise(name: str, arity: int) -> Callable[..., Expr]:
+def _elementwise(
+    name: str, arity: int, formula: Callable[..., Expr] | None = None
+) -> Callable[..., Expr]:
+    """An operation, or a formula made of some, that checks the number of its arguments."""
+
     def function(*values: object) -> Expr:
         if len(values) != arity:
-            raise TypingError(
-                f"{name} takes {counted(arity, 'argument')}, not {len(values)}", here()
-            )
-        return apply(name, *values)
+            message = f"{name} takes {counted(arity, 'argument')}, not {len(values)}"
+            raise TypingError(message, here())
+        return formula(*values) if formula else apply(name, *values)
 
-    function.__name__, function.__doc__ = name, f"`{name}` of each element, with NumPy's meaning."
+    function.__name__ = name
+    function.__doc__ = formula.__doc__ if formula else f"`{name}` of each element, as in NumPy."
     return function
 
 
@@ -129,6 +149,9 @@ REDUCTIONS: dict[str, Callable[..., Expr]] = {
 ELEMENTWISE: dict[str, Callable[..., Expr]] = {
     **{name: _elementwise(name, 1) for name in ("abs", *UNARY_MATHS)},
     **{name: _elementwise(name, 2) for name in BINARY_MATHS},
-    **{f.__name__: f for f in (relu, sigmoid, clip, sign, isnan, isinf, isfinite)},
+    **{
+        f.__name__: _elementwise(f.__name__, f.__code__.co_argcount, f)
+        for f in (relu, sigmoid, clip, sign, isnan, isinf, isfinite)
+    },
     **{name: REDUCTIONS[name] for name in ("max", "min")},
 }

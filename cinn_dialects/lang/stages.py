@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -15,7 +16,7 @@ from cinn_dialects.passes.schedule.handles import Schedule
 
 
 def _tensors(given: object, what: str) -> list[Tensor]:
-    tensors = list(given) if isinstance(given, list | tuple) else [given]
+    tensors: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
     for tensor in tensors:
         if not isinstance(tensor, Tensor):
             raise ArgumentError(

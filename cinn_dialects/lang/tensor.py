@@ -6,7 +6,7 @@ import inspect
 import itertools
 import numbers
 from collections.abc import Callable, Iterator, Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from cinn_dialects.dialects.dtypes import I64, DType
 from cinn_dialects.dialects.index import Index, var
@@ -118,10 +118,10 @@ class Tensor:
         element = f": {self.element}" if self.element else ""
         return f"{self.name}{element}[{AS_WRITTEN.indices(self.extents)}]"
 
-    def __eq__(self, other: object) -> Expr:  # type: ignore[override]
+    def __eq__(self, other: object) -> Any:
         return self.as_scalar() == other if self._is_compared(other) else NotImplemented
 
-    def __ne__(self, other: object) -> Expr:  # type: ignore[override]
+    def __ne__(self, other: object) -> Any:
         return self.as_scalar() != other if self._is_compared(other) else NotImplemented
 
     __hash__ = object.__hash__
@@ -199,10 +199,10 @@ def _forward(method: str) -> Callable[..., Expr]:
     return lambda self, *args: getattr(self.as_scalar(), method)(*args)
 
 
-for _name in "add sub mul truediv floordiv mod pow and or xor".split():
+for _name in ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor"]:
     setattr(Tensor, f"__{_name}__", _forward(f"__{_name}__"))
     setattr(Tensor, f"__r{_name}__", _forward(f"__r{_name}__"))
-for _name in "lt le gt ge neg abs invert".split():
+for _name in ["lt", "le", "gt", "ge", "neg", "abs", "invert"]:
     setattr(Tensor, f"__{_name}__", _forward(f"__{_name}__"))
 
 
