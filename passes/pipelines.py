@@ -15,6 +15,7 @@ from xdsl.passes import ModulePass
 _PASSES = {
     "cinn-check-bounds": "compute.check_bounds:CheckBoundsPass",
     "cinn-auto-schedule": "schedule.auto.auto_schedule:AutoSchedulePass",
+    "cinn-array-schedule": "schedule.array_schedule:ArraySchedulePass",
     "cinn-apply-schedule": "schedule.apply:ApplySchedulePass",
     "cinn-simplify": "loops.simplify:SimplifyPass",
     "cinn-strip-vectors": "loops.strip_vectors:StripVectorsPass",
@@ -23,6 +24,7 @@ _PASSES = {
     "cinn-expand-updates": "loops.expand_updates:ExpandUpdatesPass",
     "cinn-expand-maths": "loops.expand_maths:ExpandMathsPass",
     "cinn-form-threads": "loops.form_threads:FormThreadsPass",
+    "cinn-form-arrays": "loops.form_arrays:FormArraysPass",
     "cinn-plan-memory": "loops.plan_memory:PlanMemoryPass",
 }
 
@@ -44,7 +46,9 @@ PIPELINES = {
     ),
     "numpy": (
         "cinn-check-bounds",
+        "cinn-array-schedule",
         "cinn-apply-schedule",
+        "cinn-form-arrays",
     ),
 }
 

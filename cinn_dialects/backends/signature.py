@@ -7,11 +7,14 @@ workspace and a thread count. It returns 0, or n if the n-th of its `failures` h
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from xdsl.context import Context
+from xdsl.parser import Parser
 
 from cinn_dialects.dialects import compute, loops
-from cinn_dialects.dialects.attributes import IndicesAttr, location_of
-from cinn_dialects.dialects.dtypes import DType
+from cinn_dialects.dialects.attributes import MLIR, IndicesAttr, location_of
+from cinn_dialects.dialects.dtypes import DTYPES, DType
 from cinn_dialects.dialects.index import ZERO, Index, Spelling
 from cinn_dialects.errors import ScheduleError
 
@@ -36,6 +39,8 @@ class Signature:
     # The bytes of workspace that the threads share, and that each needs for itself.
     workspace: tuple[Index, ...]
     failures: tuple[str, ...]
+    # Whether a call can fail after it has begun to write its outputs.
+    fails_late: bool
 
     @staticmethod
     def of(func: loops.FuncOp) -> Signature:
@@ -51,7 +56,7 @@ class Signature:
         )
         names = [output.name for output in outputs]
         workspace = func.attributes.get("workspace")
-        checks = (op for op in func.walk() if isinstance(op, compute.RefuseOp | compute.CheckedOp))
+        checks = [op for op in func.walk() if isinstance(op, compute.RefuseOp | compute.CheckedOp)]
         return Signature(
             func.sym_name.data,
             inputs,
@@ -60,7 +65,28 @@ class Signature:
             func.sizes.data,
             workspace.data if isinstance(workspace, IndicesAttr) else (ZERO, ZERO),
             tuple(dict.fromkeys(op.message.data for op in checks)),
+            any(isinstance(op, compute.CheckedOp) for op in checks),
         )
 
     def status_of(self, check: compute.RefuseOp | compute.CheckedOp) -> int:
         return self.failures.index(check.message.data) + 1
+
+    def to_json(self) -> dict[str, Any]:
+        def parameters(group: tuple[Parameter, ...]) -> list[Any]:
+            return [[each.name, each.dtype.name, f"[{MLIR.indices(each.shape)}]"] for each in group]
+
+        return vars(self) | {
+            "inputs": parameters(self.inputs),
+            "outputs": parameters(self.outputs),
+            "workspace": f"[{MLIR.indices(self.workspace)}]",
+        }
+
+    @staticmethod
+    def from_json(record: dict[str, Any]) -> Signature:
+        def indices(text: str) -> tuple[Index, ...]:
+            return IndicesAttr.parse_parameter(Parser(Context(), text))
+
+        fields = {key: tuple(v) if isinstance(v, list) else v for key, v in record.items()}
+        for key in ("inputs", "outputs"):
+            fields[key] = tuple(Parameter(n, DTYPES[t], indices(shape)) for n, t, shape in record[key])
+        return Signature(**fields | {"workspace": indices(record["workspace"])})  # type: ignore[arg-type]

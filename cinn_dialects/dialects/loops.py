@@ -42,6 +42,7 @@ from cinn_dialects.dialects.attributes import (
 from cinn_dialects.dialects.compute import REDUCTIONS, FunctionOp, parse_body
 from cinn_dialects.dialects.dtypes import DType, dtype_of, lanes_of
 from cinn_dialects.dialects.index import ONE, ZERO, Index
+from cinn_dialects.dialects.index.facts import recombined
 from cinn_dialects.dialects.scoping import Scoped, invalid
 from cinn_dialects.errors import ArgumentError
 from cinn_dialects.target import Target
@@ -119,7 +120,7 @@ class BufferOp(IRDLOperation, Scoped):
     extents = prop_def(IndicesAttr)
     element = prop_def(TypeAttribute)
     padded = opt_prop_def(UnitAttr)
-    # Where the buffer starts in the workspace and the distance between threads, in bytes.
+    # Where the buffer starts in the shared part of the workspace, or in a thread's, in bytes.
     placement = opt_prop_def(IndicesAttr)
 
     assembly_format = "$space $buffer `` $extents (`padded` $padded^)? attr-dict `:` $element"
@@ -147,7 +148,7 @@ class BufferOp(IRDLOperation, Scoped):
         offset, stride = ZERO, ONE
         for subscript, extent in zip(reversed(subscripts), reversed(self.shape)):
             offset, stride = offset + subscript * stride, stride * extent
-        return offset
+        return recombined(offset, by_sizes=True)
 
     def declared_tensor(self) -> tuple[str, int, Attribute]:
         return self.buffer.data, len(self.shape), self.element
@@ -366,6 +367,11 @@ class BarrierOp(IRDLOperation):
             parent = parent.parent_op()
         if not isinstance(parent, ThreadsOp):
             invalid(self, "must be where every thread of a loops.threads reaches it")
+
+
+def declarations(root: Operation) -> dict[str, BufferOp]:
+    """The buffers in a function by name. Copies of a loop body declare theirs alike."""
+    return {op.buffer.data: op for op in root.walk() if isinstance(op, BufferOp)}
 
 
 def buffers_of(op: Operation) -> tuple[str, ...]:

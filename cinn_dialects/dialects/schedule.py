@@ -214,7 +214,14 @@ _primitive("compute_at", "Computes what each iteration needs.", consumer="stage"
 _primitive("reverse_compute_at", "Computes what each iteration allows.", producer="stage", loop="loop")
 _primitive("compute_at_schedule", "Merges outer loops as they are.", other="stage", loop="loop")
 _primitive("store_at", "Keeps a rolling window of a stage.", consumer="stage", loop="optional loop")
-_primitive("cache_read", "Copies a tensor for some readers.", 1, readers="stages", layout="layout")
+_primitive(
+    "cache_read",
+    "Copies a tensor for some readers.",
+    1,
+    readers="stages",
+    layout="layout",
+    along="optional loop",
+)
 _primitive("cache_write", "Accumulates in a local tile.", loop="optional loop")
 _primitive("rfactor", "Keeps a partial result for each iteration.", loop="loop", at="optional loop")
 _primitive("transform_layout", "Permutes and blocks a stage's storage.", layout="layout")

@@ -20,6 +20,7 @@ from cinn_dialects.dialects.conditions import surroundings
 from cinn_dialects.dialects.index import Facts, Index, Span, bound, maximum, minimum, solve, var
 from cinn_dialects.passes.loops.estimates import (
     code_size,
+    enclosing_loops,
     lanes_in_square,
     middle,
     middle_of_nest,
@@ -89,7 +90,7 @@ def _conjuncts(wish: Index) -> Iterator[Index]:
 
 
 def _wishes(loop: loops.ForOp, every_tail: bool) -> list[Index]:
-    """Inequalities on a loop's variable that would simplify the hot part of its body."""
+    """Inequalities that would simplify the hot part of a loop's body, for a whole iteration."""
     ops = list(weighted(loop.body.block, middle(loop, middle_of_nest(loop))))
     hottest = max((runs for _, runs, _, _ in ops), default=0)
     inner_names = {op.variable.data for op, *_ in ops if isinstance(op, compute.LetOp)}
@@ -109,7 +110,9 @@ def _wishes(loop: loops.ForOp, every_tail: bool) -> list[Index]:
         for wish in found:
             worst = _at_worst(wish, around, windows=not isinstance(op, loops.ForOp))
             for part in _conjuncts(worst) if worst is not None else ():
-                if any(solve(part, loop.variable.data)) and not part.vars & inner_names:
+                moves = loop.variable.data in part.vars
+                usable = any(solve(part, loop.variable.data)) if moves else isinstance(op, loops.ForOp)
+                if usable and not part.vars & inner_names:
                     wishes[part] = None
     return list(wishes)
 
@@ -122,8 +125,25 @@ def partition(loop: loops.ForOp, every_tail: bool = False) -> None:
     facts = surroundings(loop).facts()
     inside = facts.declaring(name, start, stop)
     wishes = [wish for wish in wishes if not inside.proves(wish) and not inside.refutes(wish)]
+    fixed = [wish for wish in wishes if name not in wish.vars]
+    outer = enclosing_loops(loop)
+    # What the loop around this one is too large to settle is settled here.
+    if fixed and not every_tail and outer and loop.kind.data == "serial":
+        if code_size(outer[-1].body.block) > MAX_CODE_SIZE:
+            build, edge = Builder(loop), loop.clone()
+            branch = build.insert(compute.IfOp(build.test(fixed)))
+            loop.detach()
+            for region, copy in zip(branch.regions, (loop, edge)):
+                region.block.add_op(copy)
+                _split(copy, [wish for wish in wishes if wish not in fixed], facts)
+            return simplify(branch)
+    _split(loop, [wish for wish in wishes if wish not in fixed], facts)
+
+
+def _split(loop: loops.ForOp, wishes: list[Index], facts: Facts) -> None:
     if not wishes:
         return
+    name, start, stop = loop.variable.data, loop.start.data, loop.stop.data
     starts, stops = ([limit for limit in side if limit] for side in zip(*(solve(w, name) for w in wishes)))
     steady_stop = facts.simplify(minimum(stop, *stops))
     if not starts and loop.kind.data == "serial":

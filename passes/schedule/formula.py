@@ -119,12 +119,13 @@ class Formula:
             op = part.owner
             if isinstance(op, Operation) and operation_of(op) == "eq":
                 for value, other in (op.operands, op.operands[::-1]):
-                    if key := self._scatter_key(value, other, used | self._variables(value)):
+                    if key := self._scatter_key(value, other, used | self.variables(value)):
                         keys[part] = key
-            used |= self._variables(part)
+            used |= self.variables(part)
         return keys
 
-    def _variables(self, value: SSAValue) -> set[str]:
+    def variables(self, value: SSAValue) -> set[str]:
+        """The index variables on which a value depends."""
         ops = (op for top in self.slice(value) for op in top.walk())
         return {name for op in ops for index in indices_in(op) for name in index.vars}
 

@@ -243,18 +243,24 @@ class Stage:
         self._at("store_at", consumer, loop)
 
     def cache_read(
-        self, readers: StageLike = (), layout: Sequence[Any] = (), *, names: Names = None
+        self,
+        readers: StageLike = (),
+        layout: Sequence[Any] = (),
+        along: str | None = None,
+        *,
+        names: Names = None,
     ) -> Stage:
         """Makes a copy of this tensor for some readers, or all, and gives the copy's stage.
 
             C[i, j] = sum(B[k, j] ...)  =>  B_cache[k, j] = B[k, j]; C[i, j] = sum(B_cache[k, j] ...)
 
-        With `compute_at` the copy packs a block. For `layout`, see `transform_layout`.
+        With `compute_at` the copy packs a block. For `layout`, see `transform_layout`. With
+        `along`, only the reads that move with that axis of the reader use the copy.
         """
         stages = readers if isinstance(readers, list | tuple) else [readers]
         if names is None:
             names = [Namer(self.schedule.plan.tensors).fresh(f"{self.name}_cache")]
-        self._apply("cache_read", [self.schedule[each].name for each in stages], layout, names=names)
+        self._apply("cache_read", [self.schedule[each].name for each in stages], layout, along, names=names)
         return self.schedule[names[0]]
 
     def cache_write(self, loop: LoopLike | None = None) -> None:

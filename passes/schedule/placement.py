@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 
 from cinn_dialects.dialects import reductions
 from cinn_dialects.dialects.attributes import NameAttr, location_of
-from cinn_dialects.dialects.index import ZERO, Facts, Index, Span, bound, maximum
+from cinn_dialects.dialects.index import ZERO, Facts, Index, Span, bound, maximum, var
 from cinn_dialects.dialects.scoping import Namer
 from cinn_dialects.errors import ScheduleError, located, suggest
 from cinn_dialects.passes.schedule import regions
@@ -215,10 +215,12 @@ class Placer:
         own = [Range(loop, names[loop], extents[loop]) for loop in nest.loops[len(placed.merged) :]]
         placed.ranges = placed.merged + own
         placed.values = {name: spans[name].first + offsets[name] for name in spans}
-        self._place_accumulators(placed)
+        guards += self._place_accumulators(placed)
         guards += [Guard(placed.values[axis] - first) for axis, first in starts.items()]
         for loop in nest.roots:
             value, extent = placed.values[loop.name], nest.axis_extents[loop.name]
+            if spans[loop.name] == (0, extent - 1) and not extent.vars & set(spans):
+                continue
             guards += [Guard(value), Guard(extent.substitute(placed.values) - value - 1, loop.reduces)]
         placed.guards = _needed(guards, facts_of(placed.ranges, outer))
         merging = [g for g in self._guests[nest] if g.site and g.site.mode == "compute_at_schedule"]
@@ -228,8 +230,8 @@ class Placer:
         for step in (step for step in nest.steps if step.tail == "peel"):
             placed.ranges[nest.position(step.new[0])].peeled = True
 
-    def _place_accumulators(self, placed: Placed) -> None:
-        nest = placed.nest
+    def _place_accumulators(self, placed: Placed) -> list[Guard]:
+        nest, guards = placed.nest, []
         types = reductions.state_types(nest.reduction) if nest.reduction else []
         overwrites = nest in self.sharing or self.plan.is_recurrence(nest)
         placed.levels = levels_of(nest, types == [nest.stage.dtype] and not overwrites)
@@ -238,8 +240,11 @@ class Placer:
         plain_guests = all(g.site and g.site.mode == "compute_at" for g in self._guests[nest])
         placed.resumes = bool(placed.levels) and placed.levels[0].position > first and plain_guests
         for each in placed.ranges[first : placed.levels[0].position] if placed.resumes else ():
+            # The first and the last visit must happen even if there are no terms.
             if each.loop.reduces:
+                guards.append(Guard(each.extent - var(each.variable) - 1, reduces=True))
                 each.extent = facts_of(placed.context).simplify(maximum(each.extent, 1))
+        return guards
 
 
 def _needed(guards: list[Guard], facts: Facts) -> list[Guard]:

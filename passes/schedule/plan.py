@@ -261,7 +261,7 @@ class Plan:
                 found.append(producer)
         return max(reversed(found), key=lambda each: each.reduction is not None, default=None)
 
-    def _cache_read(self, op: PrimitiveOp, readers: Any, layout: Any) -> None:
+    def _cache_read(self, op: PrimitiveOp, readers: Any, layout: Any, along: Any) -> None:
         source, name = self.tensor(op.stage.data), op.names.data[0]
         tensor = source.tensor.data
         if isinstance(source, compute.StageOp):
@@ -277,6 +277,9 @@ class Plan:
             raise ScheduleError(f"no stage reads {tensor}")
         stages = [reader.stage for reader in wanted]
         reads = [read for read in self.reads_of(tensor) if stage_of(read) in stages]
+        reads = [r for r in reads if along is None or any(along in s.vars for s in r.subscripts.data)]
+        if not reads:
+            raise ScheduleError(f"no read of {tensor} moves with an axis {along}")
         namer = Namer(self.func.sizes.data)
         axes = [
             Axis(namer.fresh(s.atom.name if s.atom and s.atom.name else f"i{axis}"), extent)

@@ -23,6 +23,9 @@ from cinn_dialects.passes.schedule.regions import capacity
 
 Body = Callable[[Builder], None]
 
+# A reduction inside a formula has no loops that a schedule can name, so a short one is unrolled.
+_LONGEST_UNROLLED = 8
+
 
 class Tree(Protocol):
     """What a stage needs from the function that it is being built into."""
@@ -64,7 +67,8 @@ class _Lowering(Copier):
         _store(self.build, _identity(self.build, op), State(state, []))
         inner = self.inside(self.build)
         for name, extent in inner.renamed_axes(op):
-            inner = inner.inside(inner.build.loop("serial", name, ZERO, extent))
+            short = (extent.value or _LONGEST_UNROLLED + 1) <= _LONGEST_UNROLLED
+            inner = inner.inside(inner.build.loop("unroll" if short else "serial", name, ZERO, extent))
         if op.filter.blocks:
             inner = inner.inside(inner.build.when(inner.value(compute.yielded(op.filter))))
         inner.build.update(kind, state, [], inner.term(op))

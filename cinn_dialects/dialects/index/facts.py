@@ -182,7 +182,7 @@ class Facts:
             return index
         simple = self._simplified.get(index.key)
         if simple is None:
-            simple = _recombined(index.map_atoms(self._simplify_atom))
+            simple = recombined(index.map_atoms(self._simplify_atom), by_sizes=False)
             self._simplified[index.key] = simple
         return simple
 
@@ -235,18 +235,22 @@ def _reduced(inequality: Index) -> Index:
     return inequality.divided(gcd(*[c for _, c in inequality.terms]))[0]
 
 
-def _recombined(index: Index) -> Index:
-    """d * (x // d) + x % d = x, which makes the elements of a fused loop contiguous again."""
+def recombined(index: Index, by_sizes: bool) -> Index:
+    """d * (x // d) + x % d = x, which makes the elements of a fused loop contiguous again.
+
+    It fails for d = 0, so `by_sizes` is for offsets, where that leaves no element to reach.
+    """
     for atom, c in index.terms:
         factors = list(atom.args) if atom.kind == "mul" else [atom.index]
         for position, factor in enumerate(factors):
-            # A zero divisor would break the identity, but then a fused loop has no iterations.
             if (remainder := factor.atom) and remainder.kind == "mod" and len(index.terms) > 1:
                 x, d = remainder.args
+                if d.terms and not by_sizes:
+                    continue
                 scale = product(factors[:position] + factors[position + 1 :]) * c
                 merged = index.without(atom) + (x - d * (x // d)) * scale
                 if len(merged.key) < len(index.key) and _quotients(merged) < _quotients(index):
-                    return _recombined(merged)
+                    return recombined(merged, by_sizes)
     return index
 
 

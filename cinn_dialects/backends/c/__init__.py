@@ -1,0 +1,1 @@
+"""The C back end: GCC and Clang vector extensions, and OpenMP."""

@@ -1,0 +1,90 @@
+"""The on-disk cache of compiled kernels. It is only ever a short cut: any fault is a miss.
+
+An entry is one file, named by the hash of all that decided its code: the shared library, then a
+JSON record, the record's length and a checksum of it all. Loaders ignore what follows a library.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import tempfile
+from contextlib import suppress
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+import cinn_dialects
+
+MAX_BYTES = 512 << 20
+_CHECKSUM_BYTES, _LENGTH_BYTES = 32, 8
+
+
+def folder() -> Path:
+    return Path(os.environ.get("CINN_CACHE_DIR") or platformdirs.user_cache_dir("cinn-dialects"))
+
+
+@cache
+def _own_code() -> str:
+    """Changes with any edit to this compiler, and with a new xDSL or isl."""
+    files = [find_spec(name).origin or "" for name in ("xdsl", "islpy")]  # type: ignore[union-attr]
+    for place, _, names in os.walk(Path(cinn_dialects.__file__).parent, followlinks=True):
+        files += [os.path.join(place, name) for name in names if name.endswith(".py")]
+    stamps = [(file, (stat := os.stat(file)).st_size, stat.st_mtime_ns) for file in sorted(files)]
+    return repr(stamps)
+
+
+def key_for(*parts: str) -> str:
+    text = json.dumps([cinn_dialects.__version__, _own_code(), *parts])
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _path(key: str) -> Path:
+    return folder().absolute() / "kernels" / f"{key}.so"
+
+
+def fetch(key: str) -> tuple[Path, bytes, dict[str, Any]] | None:
+    """An entry's file, its bytes and its record, if it is there and whole."""
+    try:
+        data = (path := _path(key)).read_bytes()
+    except OSError:
+        return None
+    body, checksum = data[:-_CHECKSUM_BYTES], data[-_CHECKSUM_BYTES:]
+    if hashlib.sha256(key.encode() + body).digest() != checksum:
+        return None
+    with suppress(OSError):
+        os.utime(path)  # the least recently used entries go first
+    length = int.from_bytes(body[-_LENGTH_BYTES:], "little")
+    return path, data, json.loads(body[-_LENGTH_BYTES - length : -_LENGTH_BYTES])
+
+
+def store(key: str, library: bytes, record: dict[str, Any]) -> Path | None:
+    """Writes an entry atomically. Gives None if the folder is read-only or full."""
+    text = json.dumps(record).encode()
+    body = library + text + len(text).to_bytes(_LENGTH_BYTES, "little")
+    path = _path(key)
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent, suffix=".part") as scratch:
+            Path(scratch, key).write_bytes(body + hashlib.sha256(key.encode() + body).digest())
+            _evict(path.parent, MAX_BYTES - len(body))
+            os.replace(Path(scratch, key), path)
+    except OSError:
+        return None
+    return path
+
+
+def _evict(place: Path, room: int) -> None:
+    entries = []
+    for entry in os.scandir(place):
+        with suppress(OSError):  # another process may be evicting too
+            if entry.name.endswith(".so"):
+                entries.append((entry.stat().st_mtime_ns, entry.stat().st_size, entry.path))
+    for _, size, path in sorted(entries, reverse=True):
+        if (room := room - size) < 0:
+            with suppress(OSError):
+                os.unlink(path)

@@ -1,0 +1,160 @@
+"""A compiled function, called on arrays."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cinn_dialects.backends.signature import Signature
+from cinn_dialects.errors import BoundsError, CinnError, ShapeError
+from cinn_dialects.runtime import arguments
+from cinn_dialects.runtime.arguments import Shape
+from cinn_dialects.runtime.native import ALIGNMENT, ffi, workspace
+from cinn_dialects.runtime.outputs import allocator_for
+
+_REMEMBERED_SHAPES = 256
+
+
+class _Call(NamedTuple):
+    """All that follows from the shapes of a call's inputs."""
+
+    sizes: tuple[int, ...]
+    shapes: tuple[Shape, ...]
+    allocators: tuple[Callable[[], np.ndarray], ...]
+    workspace: int
+
+
+class Kernel:
+    """Call it with the inputs by position or name. It gives one array, or a tuple of them.
+
+    `out=` takes arrays for the results, and a size that no input gives is passed by its name.
+    """
+
+    def __init__(
+        self,
+        signature: Signature,
+        entry: Callable[..., int],
+        source: str,
+        threads: int | None,
+        explain: Callable[[str], str],
+    ) -> None:
+        """`threads` is None for an entry that takes arrays, and not pointers and a workspace."""
+        self.signature = signature
+        self.source = source
+        self.threads = threads or 1
+        self._entry = entry
+        self._native = threads is not None
+        self._explain = explain
+        self._dtypes = [np.dtype(each.dtype.numpy) for each in signature.inputs]
+        self._calls: dict[tuple[Any, ...], _Call] = {}
+        self._single = len(signature.results) == 1
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(map(str, g)) for g in (self.signature.inputs, self.signature.outputs))
+        return f"<kernel {self.signature.name}({inputs}) -> ({outputs})>"
+
+    @cached_property
+    def schedule(self) -> str:
+        """The function and the schedule that it runs with, as `.cinn` text."""
+        return self._explain("cinn")
+
+    @cached_property
+    def loops(self) -> str:
+        """The loop nests that the schedule gives."""
+        return self._explain("loops")
+
+    def __call__(self, /, *args: Any, out: Any = None, **named: Any) -> Any:
+        # The usual call, with plain arrays of shapes that were seen before, takes this short way.
+        if named or out is not None or not self._native or len(args) != len(self._dtypes):
+            return self._call_with_checks(args, named, out)
+        pointers, shapes = [], []
+        for array, dtype in zip(args, self._dtypes):
+            if type(array) is not np.ndarray or array.dtype is not dtype:
+                return self._call_with_checks(args, named, out)
+            flags = array.flags
+            if not (flags.c_contiguous and flags.aligned):
+                return self._call_with_checks(args, named, out)
+            pointers.append(_pointer(array))
+            shapes.append(array.shape)
+        call = self._calls.get(tuple(shapes)) or self._prepare(shapes, {})
+        outputs = []
+        for allocate in call.allocators:
+            outputs.append(array := allocate())
+            pointers.append(_pointer(array))
+        needed = call.workspace
+        scratch = workspace.pointer if needed <= workspace.size else workspace.at_least(needed)
+        if status := self._entry(*pointers, *call.sizes, scratch, self.threads):
+            raise self._failure(status, call)
+        return outputs[0] if self._single else tuple([outputs[n] for n in self.signature.results])
+
+    def _call_with_checks(self, args: Sequence[Any], named: dict[str, Any], out: Any) -> Any:
+        signature = self.signature
+        if out is not None and any(each.name == "out" for each in signature.inputs[len(args) :]):
+            named, out = {**named, "out": out}, None
+        values, sizes = arguments.bind(signature, args, named)
+        inputs = list(map(arguments.as_input, signature.inputs, values))
+        shapes = [array.shape for array in inputs]
+        call = self._calls.get((*shapes, *sizes.items())) or self._prepare(shapes, sizes)
+        if out is None:
+            self._run(call, inputs, outputs := [allocate() for allocate in call.allocators])
+            return outputs[0] if self._single else tuple(outputs[n] for n in signature.results)
+        targets = arguments.as_outputs(signature, out, call.shapes)
+        # Where a call can fail half-way, or the array is not usable as it is, it is filled last.
+        outputs = [
+            target if not signature.fails_late and _is_usable(target, inputs) else allocate()
+            for target, allocate in zip(targets, call.allocators)
+        ]
+        self._run(call, inputs, outputs)
+        for target, output in zip(targets, outputs):
+            if target is not output:
+                np.copyto(target, output)
+        given = tuple(out) if isinstance(out, tuple | list) else (out,)
+        return given[0] if self._single else given
+
+    def _run(self, call: _Call, inputs: list[np.ndarray], outputs: list[np.ndarray]) -> None:
+        if self._native:
+            needed = call.workspace
+            scratch = workspace.pointer if needed <= workspace.size else workspace.at_least(needed)
+            status = self._entry(*map(_pointer, inputs + outputs), *call.sizes, scratch, self.threads)
+        else:
+            status = self._entry(*inputs, *outputs, *call.sizes)
+        if status:
+            raise self._failure(status, call)
+
+    def _prepare(self, input_shapes: Sequence[Shape], given: dict[str, int]) -> _Call:
+        signature = self.signature
+        sizes = arguments.infer_sizes(signature, input_shapes, given)
+        shapes = tuple(tuple(e.evaluate(sizes) for e in each.shape) for each in signature.outputs)
+        for output, shape in zip(signature.outputs, shapes):
+            if min(shape, default=0) < 0 or math.prod(shape) >= 1 << 56:
+                problem = "a negative extent" if min(shape) < 0 else "too many elements"
+                raise ShapeError(f"{output} would have {problem}{_with(sizes)}")
+        shared, own = (max(each.evaluate(sizes), 0) for each in signature.workspace)
+        allocators = tuple(allocator_for(s, each.dtype.numpy) for s, each in zip(shapes, signature.outputs))
+        values = tuple(sizes[name] for name in signature.sizes)
+        call = _Call(values, shapes, allocators, shared + own * self.threads + ALIGNMENT)
+        if len(self._calls) >= _REMEMBERED_SHAPES:
+            self._calls.clear()
+        self._calls[(*input_shapes, *given.items())] = call
+        return call
+
+    def _failure(self, status: int, call: _Call) -> CinnError:
+        message = self.signature.failures[status - 1]
+        error = ShapeError if "negative" in message or "empty" in message else BoundsError
+        return error(f"in {self.signature.name}, {message}{_with(dict(zip(self.signature.sizes, call.sizes)))}")
+
+
+_pointer = ffi.from_buffer
+
+
+def _is_usable(target: np.ndarray, inputs: Sequence[np.ndarray]) -> bool:
+    plain = target.flags.carray and target.dtype.isnative
+    return plain and not any(np.may_share_memory(target, each) for each in inputs)
+
+
+def _with(sizes: dict[str, int]) -> str:
+    return ", with " + ", ".join(f"{name} = {value}" for name, value in sizes.items()) if sizes else ""

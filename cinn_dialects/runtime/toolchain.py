@@ -1,0 +1,68 @@
+"""Finds the C compiler and runs it."""
+
+from __future__ import annotations
+
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from cinn_dialects.errors import ToolchainError
+
+# Neither of the -fno flags changes a value: they drop errno and floating-point exception flags.
+_FLAGS = "-std=c11 -O2 -fPIC -shared -pipe -ffp-contract=fast -fno-math-errno -fno-trapping-math -w"
+_X86_FLAGS = {
+    "avx512": "-mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma -mbmi2 -mprefer-vector-width=512",
+    "avx2": "-mavx2 -mfma",
+}
+_NO_COMPILER = (
+    "install one (apt install gcc, dnf install gcc, or xcode-select --install), name one in CC,"
+    ' or build with backend="numpy", which needs none.'
+)
+
+
+@dataclass(frozen=True)
+class Compiler:
+    """The command in `CC`, which may carry flags of its own, or else the first usual one."""
+
+    command: tuple[str, ...]
+
+    @staticmethod
+    def find() -> Compiler:
+        try:
+            named = shlex.split(os.environ.get("CC", ""))
+        except ValueError as error:
+            raise ToolchainError(f"cannot read the command in CC: {error}") from None
+        for name, *flags in [named] if named else (["gcc"], ["cc"], ["clang"]):
+            if path := shutil.which(name):
+                return Compiler((path, *flags))
+        missing = f"the C compiler {named[0]}, which CC names," if named else "a C compiler"
+        raise ToolchainError(f"{missing} was not found", help=_NO_COMPILER)
+
+    def identity(self, isa: str) -> str:
+        """Changes whenever the same source could compile to other code."""
+        programs = [os.path.realpath(path) for word in self.command if (path := shutil.which(word))]
+        stamps = [(path, os.stat(path).st_size, os.stat(path).st_mtime_ns) for path in programs]
+        return repr((self.arguments(isa), stamps, platform.machine(), platform.libc_ver()))
+
+    def arguments(self, isa: str) -> list[str]:
+        return [self.command[0], *_FLAGS.split(), *_X86_FLAGS.get(isa, "").split(), *self.command[1:]]
+
+    def compile(self, source: str, isa: str) -> bytes:
+        """A shared library. A compiler that lacks OpenMP gives one that runs on one thread."""
+        with tempfile.TemporaryDirectory(prefix="cinn-") as folder:
+            library = Path(folder, "kernel.so")
+            for openmp in (["-fopenmp"], []) if "#pragma omp" in source else ([],):
+                command = [*self.arguments(isa), *openmp, "-x", "c", "-", "-o", str(library), "-lm"]
+                try:
+                    run = subprocess.run(command, input=source, capture_output=True, text=True, errors="replace")
+                except OSError as error:
+                    raise ToolchainError(f"cannot run {command[0]}: {error.strerror}", help=_NO_COMPILER) from None
+                if run.returncode == 0 and library.exists():
+                    return library.read_bytes()
+        report = "\n".join(run.stderr.splitlines()[:20])
+        raise ToolchainError(f"the C compiler {command[0]} failed", witness=report, help=_NO_COMPILER)

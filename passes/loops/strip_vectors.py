@@ -1,0 +1,96 @@
+"""Chooses each vector loop's lanes, and cuts a long one into a serial loop over whole vectors.
+
+A short loop over a tile is left whole: partitioning is to see its full extent, and it is unrolled
+afterwards so that the tile stays in registers.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+
+from cinn_dialects.dialects import loops
+from cinn_dialects.dialects.attributes import IndexAttr, IndicesAttr, NameAttr
+from cinn_dialects.dialects.builder import Builder
+from cinn_dialects.dialects.conditions import surroundings
+from cinn_dialects.dialects.index import ZERO, Index, minimum, var
+from cinn_dialects.dialects.scoping import Namer, variables_in
+from cinn_dialects.passes.loops.estimates import nominal_extent
+from cinn_dialects.passes.loops.lanes import Varying, lane_count, set_lane_count
+from cinn_dialects.passes.loops.simplify import simplify
+from cinn_dialects.passes.rewriting import Pattern, PatternPass, substitute
+
+_MOST_UNROLLED_VECTORS = 8
+
+
+def strip(loop: loops.ForOp, kind: str, count: Index, namer: Namer) -> loops.ForOp:
+    """Puts a loop of `count` vectors around a vector loop, which is left with the lanes of one."""
+    lanes, name = lane_count(loop), loop.variable.data
+    assert lanes is not None
+    outer = loops.ForOp(kind, namer.fresh(f"{name}_vector"), ZERO, count)
+    Builder(loop).insert(outer)
+    first = var(outer.variable.data) * lanes
+    substitute(loop.body.block, {name: loop.start.data + first + var(name)})
+    limits = loop.extent.atom.args if loop.extent.atom and loop.extent.atom.kind == "min" else [loop.extent]
+    loop.start, loop.stop = IndexAttr(ZERO), IndexAttr(minimum(lanes, *(e - first for e in limits)))
+    loop.detach()
+    outer.body.block.add_op(loop)
+    return outer
+
+
+class StripVectors(Pattern[loops.FuncOp]):
+    matches = loops.FuncOp
+
+    def rewrite(self, op: loops.FuncOp, rewriter: PatternRewriter) -> None:
+        buffers, namer = loops.declarations(op), Namer(variables_in(op) | set(op.sizes.data))
+        lanes: dict[loops.ForOp, int] = {}
+        tiles: dict[loops.ForOp, set[str]] = {}
+        for loop in list(op.walk(region_first=True)):
+            if not isinstance(loop, loops.ForOp) or loop.kind.data != "vector" or lane_count(loop):
+                continue
+            if (varying := Varying(loop)).obstacle:
+                loop.kind = NameAttr("serial")
+                continue
+            facts = surroundings(loop).facts().declaring(loop.variable.data, loop.start.data, loop.stop.data)
+            lanes[loop] = loops.target_of(op).vector_bytes // varying.widest(facts)
+            tiles[loop] = _tiles(loop, buffers)
+            reach = [buffers[name].shape[-1].const for name in tiles[loop]] or [nominal_extent(loop)]
+            if None not in reach:
+                lanes[loop] = min(lanes[loop], max(2, 1 << (max(filter(None, [1, *reach])) - 1).bit_length()))
+        # A tile stays in registers only if all that write it see it as vectors of one length.
+        tile_lanes: dict[str, int] = {}
+        for loop, name in ((loop, name) for loop in lanes for name in tiles[loop]):
+            if any(name in loops.buffers_of(op) and not op.results for op in loop.walk()):
+                tile_lanes[name] = min(lanes[loop], tile_lanes.get(name, lanes[loop]))
+        for buffer in op.walk():
+            if isinstance(buffer, loops.BufferOp) and (count := tile_lanes.get(buffer.buffer.data)):
+                padded = buffer.shape[-1].ceildiv(count) * count
+                buffer.extents = IndicesAttr((*buffer.shape[:-1], padded))
+        for loop in lanes:
+            set_lane_count(loop, count := min([lanes[loop], *(tile_lanes.get(n, lanes[loop]) for n in tiles[loop])]))
+            short = count * (_MOST_UNROLLED_VECTORS if tiles[loop] else 1)
+            if (nominal_extent(loop) or short + 1) > short:
+                simplify(strip(loop, "serial", loop.extent.ceildiv(count), namer))
+
+
+def _tiles(loop: loops.ForOp, buffers: dict[str, loops.BufferOp]) -> set[str]:
+    """The register buffers along whose last axis the lanes run."""
+    name = loop.variable.data
+    return {
+        buffer
+        for op in loop.walk()
+        if isinstance(op, loops.AccessOp | loops.UpdateOp) and op.subscripts.data
+        for buffer in loops.buffers_of(op)
+        if buffers[buffer].space.data == "register" and op.subscripts.data[-1].stride(name) == 1
+    }
+
+
+@dataclass(frozen=True)
+class StripVectorsPass(PatternPass):
+    """Chooses the lanes of each vector loop, and cuts long ones into whole vectors."""
+
+    name = "cinn-strip-vectors"
+
+    def patterns(self) -> list[RewritePattern]:
+        return [StripVectors()]

@@ -1,0 +1,1 @@
+"""The auto-scheduler: rules over access maps that write ordinary `schedule` ops."""

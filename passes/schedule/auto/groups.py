@@ -1,0 +1,136 @@
+"""Finds chains of stages that can run block by block, so that their temporaries stay in cache.
+
+A group has a root, whose leading axes are the group's loops, and members, which are computed at
+those loops. A member follows an axis of the root if one of its own axes moves with it; it lies as
+deep as the leading axes that it follows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from cinn_dialects.dialects.index import Atom, Index
+from cinn_dialects.passes.schedule.auto.work import Read, Work
+from cinn_dialects.passes.schedule.plan import Plan
+
+# Each member is one more nest in a loop body, and regions grow with the length of a chain.
+_MOST_MEMBERS = 24
+
+
+@dataclass
+class Member:
+    work: Work
+    # For each leading axis of the root that it follows: its own axis.
+    axes: list[str]
+    # The depths at which it is read at several places, as a stencil reads.
+    halos: set[int] = field(default_factory=set)
+
+
+@dataclass
+class Group:
+    root: Member
+    members: list[Member] = field(default_factory=list)
+
+    @property
+    def depth(self) -> int:
+        return max((len(member.axes) for member in self.members), default=0)
+
+    def member(self, name: str) -> Member | None:
+        return next((each for each in (self.root, *self.members) if each.work.name == name), None)
+
+
+def new_group(work: Work) -> Group:
+    axes = [axis for axis in work.spatial if work.extents[axis] > 1]
+    return Group(Member(work, axes))
+
+
+def follow(reader: Member, reads: list[Read], work: Work) -> Member:
+    """How a stage follows the root, going by one consumer's reads of it."""
+    member = Member(work, [], set(reader.halos))
+    for depth, axis in enumerate(reader.axes):
+        places = {
+            tuple((at, s) for at, s in enumerate(read.subscripts) if axis in s.vars) for read in reads
+        }
+        if any(len(place) != 1 for place in places) or any(axis in read.through_data for read in reads):
+            break
+        dimensions = {place[0][0] for place in places}
+        subscripts = {place[0][1] for place in places}
+        strides = {_unclamped(each, axis).stride(axis) for each in subscripts}
+        others = {name for each in subscripts for name in each.vars if name != axis and name in reader.work.extents}
+        windows = all(name in reader.work.reducing and name not in reader.work.symbolic for name in others)
+        own = work.spatial[min(dimensions)]
+        if len(dimensions) > 1 or len(strides) > 1 or not windows or own in member.axes:
+            break
+        if not (stride := strides.pop()) or (stride.value or 0) < 1:
+            break
+        if len(subscripts) > 1 or others:
+            member.halos.add(depth)
+        member.axes.append(own)
+    return member
+
+
+def _unclamped(subscript: Index, axis: str) -> Index:
+    """`min(max(i - 1, 0), N - 1)` as `i - 1`."""
+
+    def loosest(atom: Atom) -> Index | None:
+        if atom.kind not in ("min", "max"):
+            return None
+        return _unclamped(max(atom.args, key=lambda arg: axis in arg.vars), axis)
+
+    return subscript.map_atoms(loosest)
+
+
+def find_groups(plan: Plan, works: list[Work], movable: Collection[str]) -> list[Group]:
+    """`works` has the producers first. Stages that are not `movable` neither join nor host."""
+    groups: list[Group] = []
+    homes: dict[str, Group] = {}
+    for work in reversed(works):
+        readers = [nest.name for nest in plan.consumers(work.name)]
+        group = homes.get(readers[0]) if readers and work.name in movable else None
+        member = None
+        if group and all(homes.get(name) is group for name in readers) and len(group.members) < _MOST_MEMBERS:
+            member = _joining(plan, group, work, readers)
+        if member and group:
+            group.members.append(member)
+        else:
+            groups.append(group := new_group(work))
+        if work.name in movable:
+            homes[work.name] = group
+    return groups[::-1]
+
+
+def _joining(plan: Plan, group: Group, work: Work, readers: list[str]) -> Member | None:
+    views = []
+    for reader in filter(None, map(group.member, readers)):
+        views.append(follow(reader, [read for read in reader.work.reads if read.tensor == work.name], work))
+    member = Member(work, [], set().union(*(view.halos for view in views)))
+    for axes in zip(*(view.axes for view in views)):
+        if len(set(axes)) > 1:
+            break
+        member.axes.append(axes[0])
+    root = group.root
+    # The root's last axis is left to its lanes, and nothing slides along any but the deepest loop.
+    del member.axes[max(len(root.axes) - 1, 1) :]
+    del member.axes[min(member.halos, default=len(member.axes)) + 1 :]
+    member.halos &= set(range(len(member.axes)))
+    if not member.axes:
+        return None
+    if work.name in plan.outputs:
+        whole = work.nest.stage.shape == root.work.nest.stage.shape and not member.halos
+        if not whole or (len(member.axes) > 1 and root.work.symbolic):
+            return None
+    return member if _keeps_reuse(group, member) else None
+
+
+def _keeps_reuse(group: Group, member: Member) -> bool:
+    """Running a contraction a few rows at a time reads its other operand again for each block."""
+    work, depth = member.work, len(member.axes)
+    saved = work.count(set(work.spatial) - set(member.axes[:-1])) * work.nest.stage.dtype.bytes
+    for each in (group.root, member, *group.members):
+        for at, axis in enumerate(each.axes[:depth]):
+            for read in each.work.shared_operands(axis):
+                operand = each.work.footprint(read) // each.work.count(read.axes.intersection(each.axes[:at]))
+                if at < depth - 1 or member.halos or operand > max(work.target.l2 // 2, saved // 4):
+                    return False
+    return True

@@ -1,0 +1,119 @@
+"""The loops of one stage that a rule may still shape, and the steps that several rules share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import ceil, prod
+
+from cinn_dialects.passes.schedule.auto.work import Work
+from cinn_dialects.passes.schedule.handles import Stage
+
+# Waking the threads costs a few thousand cycles, and then moving the data between their caches.
+WORTH_THREADS = 16_000
+# No float accumulator takes more terms than this in a row, which keeps a long sum accurate.
+LONGEST_RUN = 128
+
+
+@dataclass(frozen=True)
+class Loop:
+    name: str
+    extent: int
+    symbolic: bool = False
+
+
+@dataclass
+class Draft:
+    """A stage's loop for each axis. With `threads` above 1 it is to make a parallel loop itself."""
+
+    stage: Stage
+    work: Work
+    threads: int
+    loops: dict[str, Loop]
+
+    @staticmethod
+    def of(stage: Stage, work: Work, threaded: bool) -> Draft:
+        worth = threaded and work.cycles >= WORTH_THREADS
+        loops = {
+            axis: Loop(axis, extent, axis in work.symbolic and axis not in work.blocked)
+            for axis, extent in work.extents.items()
+        }
+        return Draft(stage, work, work.target.threads if worth else 1, loops)
+
+    def split(self, loop: Loop, factor: int) -> tuple[list[Loop], Loop]:
+        """The outer loop, unless it would run once, and the inner loop."""
+        if loop.extent <= factor and not loop.symbolic:
+            return [], loop
+        outer, inner = self.stage.split(loop.name, factor)
+        return [Loop(outer.name, ceil(loop.extent / factor), loop.symbolic)], Loop(inner.name, factor)
+
+    def split_outer(self, loop: Loop, parts: int) -> tuple[list[Loop], Loop]:
+        if parts == 1:
+            return [], loop
+        outer, inner = self.stage.split_outer(loop.name, parts)
+        return [Loop(outer.name, parts)], Loop(inner.name, ceil(loop.extent / parts), loop.symbolic)
+
+    def fuse(self, loops: Sequence[Loop]) -> Loop:
+        if len(loops) == 1:
+            return loops[0]
+        fused = self.stage.fuse(*(loop.name for loop in loops))
+        return Loop(fused.name, prod(loop.extent for loop in loops), any(loop.symbolic for loop in loops))
+
+    def reorder(self, loops: Sequence[Loop]) -> None:
+        names = [loop.name for loop in loops]
+        if names != [loop.name for loop in self.stage.loops if loop.name in names]:
+            self.stage.reorder(*names)
+
+    def fuse_contiguous(self, axes: Sequence[str]) -> None:
+        """Runs the last of some axes as one loop, which the very last then stands for."""
+        count = 1
+        while count < len(axes) and self.work.is_contiguous(axes[-count - 1], axes[-count]):
+            count += 1
+        if count > 1:
+            self.loops[axes[-1]] = self.fuse([self.loops.pop(axis) for axis in axes[-count:]])
+
+    def parallelize(self, loops: Sequence[Loop]) -> Loop | None:
+        """Makes one parallel loop of as few of these, the outermost ones, as share out evenly."""
+        if self.threads == 1 or not (count := leading_for_threads(loops, self.threads)):
+            return None
+        shared = self.fuse(loops[:count])
+        self.stage.parallel(shared.name)
+        return shared
+
+    def keep_accurate(self, loops: Sequence[Loop], run: int = 1) -> list[Loop]:
+        """Cuts some reduction loops into blocks that are summed apart, and gives the new loops.
+
+        `run` is how many terms an accumulator takes inside one of their iterations.
+        """
+        if not self.work.sums_floats:
+            return list(loops)
+        result: list[Loop] = []
+        for loop in reversed(loops):
+            # Three cuts are enough for any length that fits in memory.
+            for _ in range(3):
+                if not loop.symbolic and run * loop.extent <= 2 * LONGEST_RUN:
+                    break
+                if run * 2 <= LONGEST_RUN:
+                    [loop], inner = self.split(loop, LONGEST_RUN // run)
+                    result.insert(0, inner)
+                # The sum starts afresh inside this loop, wherever later splits leave its end.
+                self.stage.rfactor(loop.name, at=loop.name)
+                run = 1
+            run = LONGEST_RUN if loop.symbolic else run * loop.extent
+            result.insert(0, loop)
+        return result
+
+
+def is_even(tasks: int, threads: int) -> bool:
+    return tasks / (ceil(tasks / threads) * threads) >= 0.94
+
+
+def leading_for_threads(loops: Sequence[Loop], threads: int) -> int:
+    """How many of some nested loops to fuse so that threads get even shares; 0 if all run once."""
+    tasks = 1
+    for count, loop in enumerate(loops, 1):
+        tasks *= loop.extent
+        # A symbolic extent may turn out to be 1, so the loop after it is taken too.
+        if tasks > 1 and is_even(tasks, threads) and not loop.symbolic:
+            return count
+    return len(loops) if tasks > 1 else 0

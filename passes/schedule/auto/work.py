@@ -1,0 +1,206 @@
+"""What the rules know of a stage: its extents, how its reads move with each axis, and its cost."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+
+from xdsl.ir import Operation
+
+from cinn_dialects.dialects import compute, reductions
+from cinn_dialects.dialects.attributes import indices_in
+from cinn_dialects.dialects.dtypes import dtype_of
+from cinn_dialects.dialects.index import ONE, ZERO, Index
+from cinn_dialects.dialects.operations import BINARY_MATHS, UNARY_MATHS, constant_of, operation_of
+from cinn_dialects.passes.loops.estimates import typical
+from cinn_dialects.passes.schedule.formula import Formula
+from cinn_dialects.passes.schedule.nest import Nest
+from cinn_dialects.passes.schedule.plan import Plan
+from cinn_dialects.target import Target
+
+# In vector instructions, of which a core runs about two in a cycle.
+_COSTS = dict.fromkeys([*UNARY_MATHS, *BINARY_MATHS], 200.0)
+_COSTS |= {"exp": 12, "exp2": 11, "log": 24, "log2": 24, "tanh": 24, "erf": 26, "max": 2, "min": 2}
+_COSTS |= {"div": 6, "sqrt": 9, "rsqrt": 15, "floordiv": 30, "mod": 30}
+_COSTS |= dict.fromkeys(("floor", "ceil", "trunc", "round"), 1)
+
+
+@dataclass(frozen=True)
+class Read:
+    op: compute.ReadOp
+    shape: tuple[Index, ...]
+    # The stage's axes on which its place depends, directly or through data.
+    axes: frozenset[str]
+    through_data: frozenset[str]
+    # How often it runs for each term or element, inside reductions that were inlined.
+    repeats: int
+
+    @property
+    def tensor(self) -> str:
+        return self.op.tensor.data
+
+    @property
+    def subscripts(self) -> tuple[Index, ...]:
+        return self.op.subscripts.data
+
+    @property
+    def bytes(self) -> int:
+        return dtype_of(self.op.result).bytes
+
+    @cached_property
+    def offset(self) -> Index:
+        offset, stride = ZERO, ONE
+        for subscript, extent in zip(reversed(self.subscripts), reversed(self.shape)):
+            offset, stride = offset + subscript * stride, stride * extent
+        return offset
+
+    def stride(self, axis: str) -> int | None:
+        """In elements. A clamp counts as not being there; None is for an irregular step."""
+        if axis not in self.axes or axis in self.through_data:
+            return None if axis in self.axes else 0
+        middle = dict.fromkeys(self.axes, 8)
+        first, second, third = (typical(self.offset, middle | {axis: 8 + n}) for n in range(3))
+        return second - first if second - first == third - second != 0 else None
+
+    def dimension(self, axis: str) -> int | None:
+        """The one dimension whose subscript is just this axis, give or take a constant."""
+        found = [at for at, each in enumerate(self.subscripts) if axis in each.vars]
+        plain = len(found) == 1 and (atom := Index(self.subscripts[found[0]].terms).atom) and atom.name
+        return found[0] if plain else None
+
+
+def cost_of(ops: Iterable[Operation]) -> float:
+    """The arithmetic of some ops and all inside them. An add fuses with the multiply before it."""
+    total = 0.0
+    for op in ops:
+        name = operation_of(op)
+        inner = cost_of(each for region in op.regions for each in region.ops)
+        if isinstance(op, compute.ReduceOp):
+            total += (inner + 0.5) * prod(map(typical, op.axes.indices()))
+        elif name == "mul" and _feeds_an_add(op):
+            total += 0.01
+        elif name and constant_of(op.results[0]) is None:
+            total += _COSTS.get(name, 1)
+        else:
+            total += inner + isinstance(op, compute.IfOp | compute.CheckedOp)
+    return total
+
+
+def _feeds_an_add(op: Operation) -> bool:
+    user = op.results[0].get_user_of_unique_use()
+    around = user.parent_op() if isinstance(user, compute.YieldOp) else None
+    in_sum = isinstance(around, compute.ReduceOp) and around.kind.data == "sum"
+    return in_sum or (user is not None and operation_of(user) in ("add", "sub"))
+
+
+class Work:
+    """`extents` are estimates where sizes are symbolic, and smaller where it runs block by block."""
+
+    def __init__(self, plan: Plan, nest: Nest, target: Target) -> None:
+        self.nest = nest
+        self.name = nest.name
+        self.target = target
+        self.formula = Formula(nest.stage, nest.reduction)
+        self.spatial = list(nest.stage.inner_variables())
+        self.reducing = list(nest.reduction.inner_variables()) if nest.reduction else []
+        self.extents: dict[str, int] = {}
+        for name, extent in nest.axis_extents.items():
+            self.extents[name] = max(typical(extent, {a: n // 2 for a, n in self.extents.items()}), 1)
+        self.symbolic = {name for name, extent in nest.axis_extents.items() if extent.terms}
+        # The axes of which it computes only a part at a time.
+        self.blocked: set[str] = set()
+        lets = {op.variable.data: op for op in nest.stage.walk() if isinstance(op, compute.LetOp)}
+        self.term_reads, self.result_reads = (
+            self._distinct(plan, reads, lets) for reads in (self.formula.term_reads, self.formula.result_reads)
+        )
+
+    def _distinct(
+        self, plan: Plan, ops: Sequence[compute.ReadOp], lets: Mapping[str, compute.LetOp]
+    ) -> list[Read]:
+        reads = {}
+        for op in ops:
+            names = {name for each in op.subscripts.data for name in each.vars}
+            data = {a for n in names if n in lets for a in self.formula.variables(lets[n].value)}
+            repeats, outer = 1, op.parent_op()
+            while outer is not None and outer is not self.nest.stage:
+                if isinstance(outer, compute.ReduceOp) and outer is not self.nest.reduction:
+                    repeats *= prod(map(typical, outer.axes.indices()))
+                outer = outer.parent_op()
+            axes = frozenset((names | data) & set(self.extents))
+            shape = plan.tensors[op.tensor.data].shape
+            reads[op.tensor, op.subscripts] = Read(op, shape, axes, frozenset(data), repeats)
+        return list(reads.values())
+
+    @property
+    def reads(self) -> list[Read]:
+        return self.term_reads + self.result_reads
+
+    def count(self, axes: Iterable[str]) -> int:
+        return prod(self.extents[axis] for axis in axes)
+
+    def footprint(self, read: Read) -> int:
+        """About how many bytes of a tensor the stage reads."""
+        return min(self.count(read.axes) * read.repeats, prod(map(typical, read.shape))) * read.bytes
+
+    @cached_property
+    def term_cost(self) -> float:
+        reduction = self.nest.reduction
+        if reduction is None:
+            return 0
+        ends = [compute.yielded(region) for region in reduction.regions if region.blocks]
+        step = {"argmax": 8, "argmin": 8, "max": 2, "min": 2}.get(reduction.kind.data, 1)
+        return step + sum(cost_of(self.formula.slice(end)) for end in ends)
+
+    @cached_property
+    def result_cost(self) -> float:
+        done = [self.nest.reduction] if self.nest.reduction else []
+        return cost_of(self.formula.slice(self.formula.result, done))
+
+    @cached_property
+    def lanes(self) -> int:
+        reduction = self.nest.reduction
+        widths = [t.bytes for t in reductions.state_types(reduction)] if reduction else []
+        for op in (reduction or self.nest.stage).walk():
+            if op.results and not isinstance(op, compute.IndexOp | compute.CheckedOp | compute.ReduceOp):
+                varies = constant_of(op.results[0]) is None and not _is_subscript(op)
+                widths += [dtype_of(op.results[0]).bytes] if varies else []
+        return self.target.vector_bytes // max(widths or [self.nest.stage.dtype.bytes])
+
+    @property
+    def cycles(self) -> float:
+        """A rough time on one core, once it is vectorised."""
+        elements, terms = self.count(self.spatial), self.count(self.extents)
+        moved = sum(map(self.footprint, self.reads)) + elements * self.nest.stage.dtype.bytes
+        return (terms * self.term_cost + elements * self.result_cost) / self.lanes / 2 + moved / 24
+
+    @property
+    def sums_floats(self) -> bool:
+        reduction = self.nest.reduction
+        return bool(reduction and reduction.kind.data == "sum" and dtype_of(reduction.result).is_float)
+
+    def is_contiguous(self, outer: str, inner: str) -> bool:
+        """Whether two axes can be run as one: every read steps through them without a gap."""
+        if {outer, inner} & self.blocked:
+            return False
+        extent = self.nest.axis_extents[inner]
+        for op in self.nest.stage.body.walk():
+            used = {name for index in indices_in(op) for name in index.vars}
+            if not isinstance(op, compute.ReadOp) and {outer, inner} & used:
+                return False
+        strides = [(read.offset.stride(outer), read.offset.stride(inner)) for read in self.reads]
+        by_data = any({outer, inner} & read.through_data for read in self.reads)
+        return not by_data and all(a is not None and b is not None and a == b * extent for a, b in strides)
+
+    def shared_operands(self, axis: str) -> list[Read]:
+        """The reads of the term that a contraction makes again for each step along an axis."""
+        return [
+            read
+            for read in self.term_reads
+            if axis not in read.axes and read.axes.intersection(self.reducing) and read.axes.intersection(self.spatial)
+        ]
+
+
+def _is_subscript(op: Operation) -> bool:
+    return all(isinstance(use.operation, compute.CheckedOp) for use in op.results[0].uses)
