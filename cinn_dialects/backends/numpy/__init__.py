@@ -1,0 +1,1 @@
+"""The NumPy back end: prints `loops` as a Python module of whole-array calls."""
