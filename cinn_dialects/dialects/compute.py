@@ -276,7 +276,7 @@ class IfOp(IRDLOperation):
 
     @classmethod
     def parse(cls, parser: Parser) -> IfOp:
-        condition = parser.parse_operand()
+        condition = parser.parse_operand(i1)
         types = [parser.parse_type()] if parser.parse_optional_punctuation(":") else []
         then = parse_body(parser)
         otherwise = parse_body(parser) if parser.parse_optional_keyword("else") else Region(Block())
