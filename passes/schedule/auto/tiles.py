@@ -82,7 +82,7 @@ class _Model:
         reusing = [
             axis
             for axis in work.spatial
-            if axis != self.axis and self.extents[axis] > 1
+            if axis != self.axis and self.extents.get(axis, 1) > 1
             and any(axis not in r.axes and r.axes.intersection(work.reducing) for r in work.term_reads)
         ]
         choices = [(), *((a,) for a in reusing)]
