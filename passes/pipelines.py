@@ -26,6 +26,7 @@ _PASSES = {
     "cinn-form-threads": "loops.form_threads:FormThreadsPass",
     "cinn-form-arrays": "loops.form_arrays:FormArraysPass",
     "cinn-plan-memory": "loops.plan_memory:PlanMemoryPass",
+    "cinn-export-mlir": "loops.export_mlir:ExportMlirPass",
 }
 
 PIPELINES = {

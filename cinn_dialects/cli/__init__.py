@@ -1,0 +1,1 @@
+"""The commands `cinn-opt` and `cinn`."""
