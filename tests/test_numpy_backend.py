@@ -389,6 +389,14 @@ def test_hand_written_schedule(name, schedule, fixed):
     close(kernel(*arguments), reference(*wide(*arguments)))
 
 
+def test_store_whose_guard_leaves_one_iteration():
+    schedule = "o, n = Y.split(i, 4, tail=pad); Y.cache_write(o)"
+    line = "Y[i: 3] = X[i // 2, 2 * i] if i // 2 < H and 2 * i < W else 0.0"
+    x = randn(4, 4)
+    for sizes in (None, {"H": 4, "W": 4}):
+        close(build(MATRIX, line, schedule=schedule, sizes=sizes)(x), [x[0, 0], x[0, 2], 0])
+
+
 def test_time_steps_keep_two_planes():
     assert "U = np.empty((2, H, W)" in build(MATRIX, *HEAT).source
 

@@ -30,7 +30,7 @@ from cinn_dialects.passes.loops.estimates import (
     middle_of_nest,
     typical,
 )
-from cinn_dialects.passes.loops.partition import MAX_CODE_SIZE, _winning_sides
+from cinn_dialects.passes.loops.partition import MAX_CODE_SIZE, _conjuncts, _winning_sides
 from cinn_dialects.passes.loops.simplify import simplify
 from cinn_dialects.passes.rewriting import Pattern, PatternPass, erase, move_ops
 
@@ -85,6 +85,14 @@ def array_nest(outermost: loops.ForOp) -> list[loops.ForOp]:
             break
         nest.append(inner)
     return nest
+
+
+def facts_inside(nest: Sequence[loops.ForOp]) -> Facts:
+    """What holds in the body of some nested loops, whatever the conditions in it."""
+    facts = surroundings(nest[0]).facts().assuming(loop.extent - 1 for loop in nest)
+    for loop in nest:
+        facts = facts.declaring(loop.variable.data, loop.start.data, loop.stop.data)
+    return facts
 
 
 def _perfect_nest(innermost: loops.ForOp) -> list[loops.ForOp]:
@@ -195,7 +203,7 @@ def _split_borders(nest: Sequence[loops.ForOp]) -> None:
         return
     values, moving = middle(innermost, middle_of_nest(innermost)), names | _lets_in(innermost)
     wishes = [each for op in innermost.body.walk() for each in _steady_conditions(op, values)]
-    pieces = []
+    wishes, pieces = [part for wish in wishes for part in _conjuncts(wish)], []
     for depth, loop in enumerate(nest):
         name, start, stop = loop.variable.data, loop.start.data, loop.stop.data
         limits = [solve(wish, name) for wish in wishes if wish.vars & moving == {name}]
@@ -210,6 +218,8 @@ def _split_borders(nest: Sequence[loops.ForOp]) -> None:
         loop.start, loop.stop = IndexAttr(first), IndexAttr(end)
     for piece in [*pieces, nest[0]] if pieces else ():
         simplify(piece)
+        if piece.parent is not None and not piece.body.block.ops:
+            erase(piece)
 
 
 class SkipIdentities(Pattern[loops.UpdateOp]):
@@ -258,18 +268,19 @@ class KeepGuardedLoops(Pattern[loops.FuncOp]):
             elif isinstance(inner, Statement) and isinstance(inner.parent_op(), compute.IfOp):
                 nest = [loop for loop in enclosing_loops(inner) if loop.kind.data == "array"]
                 shape = shapes[loops.buffers_of(inner)[0]]
-                if nest and not is_scatter(inner, nest[0]) and not _is_inside(inner, shape, nest):
+                if nest and not is_scatter(inner, nest[0]) and not _fits_slice(inner, shape, nest):
                     for loop in nest:
                         loop.kind = NameAttr("serial")
 
 
-def _is_inside(statement: Statement, shape: Sequence[Index], nest: Sequence[loops.ForOp]) -> bool:
-    facts = surroundings(nest[-1]).facts()
-    facts = facts.declaring(nest[-1].variable.data, nest[-1].start.data, nest[-1].stop.data)
-    subscripts = zip(statement.subscripts.data, shape)
-    return all(
-        facts.proves(each) and facts.proves(extent - each - 1) for each, extent in subscripts
-    )
+def _fits_slice(statement: Statement, shape: Sequence[Index], nest: Sequence[loops.ForOp]) -> bool:
+    facts, written = facts_inside(nest), statement.subscripts.data
+    # Under a condition that leaves a loop one iteration, the simplifier drops its variable.
+    dropped = {loop.variable.data for loop in nest}.difference(*(each.vars for each in written))
+    tested = (index for op in nest[-1].body.walk() for index in indices_in(op))
+    if isinstance(statement, loops.StoreOp) and any(index.vars & dropped for index in tested):
+        return False
+    return all(facts.proves(each) and facts.proves(n - each - 1) for each, n in zip(written, shape))
 
 
 @dataclass(frozen=True)

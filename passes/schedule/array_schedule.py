@@ -82,7 +82,7 @@ def array_schedule(func: compute.FuncOp, cautious: bool) -> Schedule:
                 nest.roots, key=lambda loop: (loop.name not in outer, not loop.reduces)
             )
             if ordered != nest.loops:
-                schedule[nest.name].reorder([loop.name for loop in ordered])
+                schedule[nest.name].reorder(*(loop.name for loop in ordered))
     strips: dict[Nest, tuple[str, LoopHandle]] = {}
     for producer in nests:
         if (strip := _strip(plan, producer)) is None or strip[0] not in nests:

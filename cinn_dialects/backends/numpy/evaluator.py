@@ -26,7 +26,7 @@ from cinn_dialects.dialects.conditions import (
 from cinn_dialects.dialects.dtypes import dtype_of
 from cinn_dialects.dialects.operations import constant_of, operation_of
 from cinn_dialects.errors import ArgumentError
-from cinn_dialects.passes.loops.form_arrays import statements_in
+from cinn_dialects.passes.loops.form_arrays import Statement, statements_in
 
 # A longer expression gets a name, which also keeps it within the limits of Python's parser.
 _LONGEST_INLINE = 72
@@ -83,9 +83,7 @@ class Evaluator(ABC):
     def named(self, value: Value) -> Value:
         if value.text.isidentifier() or value.literal:
             return value
-        name = self.source.temporary(self.in_nest)
-        self.source.line(f"{name} = {value.text}")
-        return Value(name, value.axes)
+        return Value(self.source.assign(value.text, self.in_nest), value.axes)
 
     def block(self, block: Block) -> None:
         # An expression is evaluated where it is used, so no write may come before that.
@@ -99,7 +97,7 @@ class Evaluator(ABC):
             elif op.results:
                 result, value = op.results[0], self._value(op)
                 user = result.get_user_of_unique_use()
-                short = len(value.text) <= _LONGEST_INLINE or isinstance(user, loops.StoreOp)
+                short = len(value.text) <= _LONGEST_INLINE or isinstance(user, Statement)
                 inline = short and writes_before.get(user) == writes_before[op]
                 self.values[result] = value if inline else self.named(value)
             elif not isinstance(op, compute.YieldOp):

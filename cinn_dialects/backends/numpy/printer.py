@@ -17,10 +17,10 @@ from cinn_dialects.dialects import compute, loops
 from cinn_dialects.dialects.attributes import indices_in, location_of
 from cinn_dialects.dialects.conditions import surroundings
 from cinn_dialects.dialects.dtypes import lanes_of
-from cinn_dialects.dialects.index import Index, maximum
+from cinn_dialects.dialects.index import Facts, Index, maximum
 from cinn_dialects.errors import ScheduleError, ShapeError
 from cinn_dialects.passes.loops.estimates import enclosing_loops
-from cinn_dialects.passes.loops.form_arrays import array_nest, is_plain, statements_in
+from cinn_dialects.passes.loops.form_arrays import array_nest, facts_inside, is_plain, statements_in
 
 _HEADER = "import numpy as np\n\nfrom cinn_dialects.backends.numpy import support\n\n\n"
 # The limits of Python's compiler and of NumPy's arrays.
@@ -128,12 +128,9 @@ class _Printer(Evaluator):
             raise unsupported(outermost, "array loops around more than one statement")
         # Slices cannot say an empty range, and what does not move must not be read for one.
         filled = [each for loop in nest if not facts.proves(each := loop.extent - 1)]
-        for loop in nest:
-            facts = facts.declaring(loop.variable.data, loop.start.data, loop.stop.data)
-        frame = Frame(self.source, _layout(nest), facts)
         guard = f"if {self.frame.test(list(dict.fromkeys(filled))).text}"
         with self.source.suite(guard) if filled else nullcontext():
-            self._run(frame, nest[-1])
+            self._run(Frame(self.source, _layout(nest, facts), facts_inside(nest)), nest[-1])
 
     def _run(self, frame: Frame, innermost: loops.ForOp) -> None:
         op = next(iter(statements_in(innermost)), None)
@@ -143,11 +140,11 @@ class _Printer(Evaluator):
                 self.block(innermost.body.block)
         elif not update.reduce_view():
             self._blocked = update
-            update.reduce_blocks(innermost)
+            update.reduce_blocks(innermost.body.block)
             self._blocked = None
 
 
-def _layout(nest: Sequence[loops.ForOp]) -> list[loops.ForOp]:
+def _layout(nest: Sequence[loops.ForOp], facts: Facts) -> list[loops.ForOp]:
     """Orders array loops as they lie in memory, so that the arrays need few transposes.
 
     A loop that nothing uses is left out, unless it repeats an update.
@@ -159,16 +156,17 @@ def _layout(nest: Sequence[loops.ForOp]) -> list[loops.ForOp]:
     by_name = {
         loop.variable.data: loop
         for loop in nest
-        if loop.variable.data in used or (repeats and loop.extent != 1)
+        if loop.variable.data in used or (repeats and not facts.proves(1 - loop.extent))
     }
 
-    def order(subscripts: Sequence[Index]) -> dict[str, None]:
-        return dict.fromkeys(name for each in subscripts for name in by_name if name in each.vars)
+    def order(subscripts: Sequence[Index]) -> list[str]:
+        return list(dict.fromkeys(n for each in subscripts for n in by_name if n in each.vars))
 
-    accesses = (*statements, *(op for op in ops if isinstance(op, loops.LoadOp)))
-    orders = [order(op.subscripts.data) for op in accesses]
-    whole = (each for each in orders if len(each) == len(by_name))
-    names = next(whole, None) or dict.fromkeys(n for each in (*orders, by_name) for n in each)
+    subscripts = [op.subscripts.data for op in statements]
+    subscripts += [op.subscripts.data for op in ops if isinstance(op, loops.LoadOp)]
+    orders = list(map(order, subscripts))
+    whole = [each for each in orders if len(each) == len(by_name)]
+    names = dict.fromkeys(name for each in (*whole, *orders, list(by_name)) for name in each)
     return [by_name[name] for name in names]
 
 

@@ -11,7 +11,8 @@ from itertools import count
 
 from cinn_dialects.dialects.scoping import Namer
 
-_RESERVED = (*keyword.kwlist, "np", "support", "ENTRY", "term", "range", "int", "min", "max")
+_OURS = ("np", "support", "ENTRY", "term", "exact")
+_RESERVED = (*keyword.kwlist, *_OURS, "range", "int", "min", "max")
 _LONGEST_NAME = 40
 # A `t` lives within one array nest, and an `s` anywhere else.
 _TEMPORARY = re.compile(r"\b[st]\d+\b")
@@ -44,6 +45,11 @@ class Source:
     def temporary(self, in_nest: bool) -> str:
         """A new name for a value with no effects. If nothing reads it, it is never computed."""
         return f"{'t' if in_nest else 's'}{next(self._numbers)}"
+
+    def assign(self, text: str, in_nest: bool) -> str:
+        name = self.temporary(in_nest)
+        self.line(f"{name} = {text}")
+        return name
 
     def line(self, text: str) -> None:
         self._lines.append((self.depth, text))

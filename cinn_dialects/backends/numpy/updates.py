@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from xdsl.ir import Operation
+from xdsl.ir import Block, Operation
 
 from cinn_dialects.backends.numpy.evaluator import Evaluator, unsupported
 from cinn_dialects.backends.numpy.source import tupled
@@ -44,6 +44,7 @@ class Update:
         self.scatters = bool(frame.axes) and is_scatter(op, frame.nest[0])
         # The call that consumes the blocks, once their terms have been printed.
         self._consumer = ""
+        self._masked_product = False
 
     def step(self) -> None:
         """One term for each element."""
@@ -55,30 +56,35 @@ class Update:
         float_sum = self.kind == "sum" and dtype.is_float
         if view is None or self.kind not in STEPS or (float_sum and len(self.reduced) > 1):
             return False
-        axis = (
-            self._axis(self.reduced) if self.reduced[1:] else self.frame.axes.index(*self.reduced)
-        )
+        axis = self._axis(self.reduced)
+        axis = axis if self.reduced[1:] else axis.strip("(,)")
         # NumPy would widen a sum or a product of small integers.
         narrow = f", dtype={type_name(dtype)}" * (self.kind in ("sum", "prod") and dtype.is_integer)
         method = f"support.total({view.text}, " if float_sum else f"{view.text}.{self.kind}("
         self._combine([Value(f"{method}axis={axis}{narrow})")])
         return True
 
-    def reduce_blocks(self, body: loops.ForOp) -> None:
+    def reduce_blocks(self, body: Block) -> None:
         """Prints the innermost loop's body as a function of a block, and a call that runs it."""
-        evaluator, frame, source = self.evaluator, self.frame, self.evaluator.source
-        parameters = ", ".join(source.identifier("index", name) for name in frame.axes)
-        in_blocks = Frame(source, frame.nest, frame.facts, in_blocks=True)
-        with source.suite(f"def term({parameters})"), evaluator.nest(in_blocks):
-            evaluator.block(body.body.block)
+        source = self.evaluator.source
+        self._define("term", body)
+        if self._masked_product:
+            self._define("exact", body)
         source.line(self._consumer)
+
+    def _define(self, function: str, body: Block) -> None:
+        evaluator, frame, source = self.evaluator, self.frame, self.evaluator.source
+        parameters = ", ".join(map(frame.name, frame.axes))
+        in_blocks = Frame(source, frame.nest, frame.facts, in_blocks=True)
+        with source.suite(f"def {function}({parameters})"), evaluator.nest(in_blocks):
+            evaluator.block(body)
 
     def return_terms(self) -> None:
         """Ends that function, once the values that the update needs have been printed."""
-        ranges = [(loop.start.data, loop.stop.data) for loop in self.frame.nest]
-        spans = (":".join(map(self.frame.index, each)) for each in ranges)
-        blocks = f"term, np.index_exp[{', '.join(spans)}]"
-        if self.scatters:
+        blocks = f"term, {self.frame.domain()}"
+        if self._masked_product:
+            results = self._terms()
+        elif self.scatters:
             results, self._consumer = self._scatter(blocks)
         elif self.kind not in STEPS:
             results, self._consumer = self._search(blocks)
@@ -144,8 +150,7 @@ class Update:
             return None
         if operation_of(product) != "mul" or not self.frame.nest[0].is_ancestor(product):
             return None
-        mask = [each.value for each in evaluator.masks[-1:]]
-        masked_axes = mask[0].axes if mask else frozenset()
+        masked_axes = evaluator.masks[-1].value.axes if evaluator.masks else frozenset()
         first, second = sorted(
             product.operands, key=lambda each: len(masked_axes - evaluator.values[each].axes)
         )
@@ -153,8 +158,10 @@ class Update:
         left, right = ([name for name in self.kept if name in each.axes] for each in factors)
         if left == right:
             return None
-        varying = f"left={self._axis(left)}, right={self._axis(right)}"
-        return [*factors, *mask], f"support.contract({blocks}, {varying})"
+        self._masked_product = bool(evaluator.masks)
+        options = f"left={self._axis(left)}, right={self._axis(right)}"
+        options += ", exact=exact" * self._masked_product
+        return factors, f"support.contract({blocks}, {options})"
 
     def _search(self, blocks: str) -> tuple[list[Value], str]:
         head = f"support.search(np.{self.kind}, {self._state()}, {blocks}"

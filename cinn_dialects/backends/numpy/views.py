@@ -54,7 +54,15 @@ class Frame(Spelling):
             if in_blocks:
                 start, stop = (self._end_of_block(name, end) for end in ("start", "stop"))
                 self._slices[Span(start, stop - 1)] = source.identifier("index", name)
-            self._spans[name] = Span(start, stop - 1)
+            self._spans[name] = Span(self._short(start), self._short(stop) - 1)
+
+    def _short(self, limit: Index) -> Index:
+        """Names a limit that would clutter each slice."""
+        if all(atom.kind not in ("min", "max") for atom, _ in limit.terms):
+            return limit
+        name = self.source.assign(self.index(limit), in_nest=False)
+        self.variables[f"\0{name}"] = Value(name)
+        return var(f"\0{name}")
 
     def _end_of_block(self, name: str, end: str) -> Index:
         self.variables[f"{name}\0{end}"] = Value(f"{self.source.identifier('index', name)}.{end}")
@@ -66,6 +74,11 @@ class Frame(Spelling):
         limits = self.indices((last + 1,) if first == 0 else (first, last + 1))
         text = f"np.arange({limits}){_bracketed(_broadcasting([name], self.axes))}"
         return Value(text, frozenset([name]))
+
+    def domain(self) -> str:
+        """A slice for each array loop."""
+        spans = (f"{self.index(a)}:{self.index(b + 1)}" for a, b in self._spans.values())
+        return f"np.index_exp[{', '.join(spans)}]"
 
     def axes_of(self, indices: Iterable[Index]) -> frozenset[str]:
         names = {name for index in indices for name in index.vars}
@@ -179,7 +192,8 @@ class Frame(Spelling):
             if dimension.step is None:
                 shape = tupled(self.index(self._spans[name].extent) for name in dimension.steps)
                 steps = tupled(map(self.index, dimension.steps.values()))
-                text = f"support.windows({text}, {axis}, {shape}, {steps})"
+                span = text if text.isidentifier() else self.source.assign(text, in_nest=True)
+                text = f"support.windows({span}, {axis}, {shape}, {steps})"
             elif dimension.step < 0:
                 text = f"np.flip({text}, {axis})"
             axis += len(dimension.steps)

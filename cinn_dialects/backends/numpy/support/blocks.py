@@ -26,6 +26,8 @@ MATRIX_BLOCK = 1 << 19
 # The most terms that are added one after another, by NumPy and by a matrix product.
 _LONGEST_RUN = 128
 _LONGEST_PRODUCT = 768
+# Rows that are searched are cut to this length, so that a block of columns fills its cache lines.
+_LONGEST_SEARCH = 2048
 
 
 def _shape(block: Block) -> list[int]:
@@ -98,7 +100,7 @@ def total(terms: np.ndarray, axis: int) -> np.ndarray:
     count, stride = terms.shape[axis], abs(terms.strides[axis])
     others = (at for at in range(terms.ndim) if at != axis and terms.shape[at] > 1)
     densest = stride > 0 and all(stride < abs(terms.strides[at]) for at in others)
-    if count <= (BLOCK if densest else _LONGEST_RUN):
+    if count <= _LONGEST_RUN or (densest and count <= BLOCK):
         return np.add.reduce(terms, axis, terms.dtype)
     whole, rest = np.split(terms, [count - count % _LONGEST_RUN], axis)
     runs = whole.reshape(*terms.shape[:axis], _LONGEST_RUN, -1, *terms.shape[axis + 1 :])
@@ -121,27 +123,29 @@ def reduce(step: np.ufunc, out: np.ndarray, term: Term, domain: Block, axis: Axe
 
 
 def contract(
-    out: np.ndarray, factors: Term, domain: Block, axis: Axes, left: Axes, right: Axes
+    out: np.ndarray,
+    factors: Term,
+    domain: Block,
+    axis: Axes,
+    left: Axes,
+    right: Axes,
+    exact: Term | None = None,
 ) -> None:
     """Adds up the products of two factors, which vary along the kept axes `left` and `right`.
 
-    If only some of the terms count, `factors` gives the mask too, and a left factor of 0 elsewhere.
+    Where a condition leaves terms out, the left factor is 0. That fails for a right factor that
+    is not finite, so such a sum also needs `exact`, which gives its terms.
     """
     kept = _others(domain, axis)
     shape = _halved(_shape(domain), axis, _LONGEST_PRODUCT * max(BLOCK // out.size, 1))
     for spanned in (left + axis, right + axis, kept):
         shape = _halved(shape, spanned, MATRIX_BLOCK)
 
-    def masked(*block: slice) -> np.ndarray:
-        a, b, mask = factors(*block)
-        return np.where(mask, a * b, 0)
-
-    def partial(block: Block) -> np.ndarray:
-        (a, b, *mask), extents = factors(*block), _shape(block)
-        if mask and not np.isfinite(b).all():
-            # 0 * inf would be NaN.
+    def partial(block: Block) -> Any:
+        (a, b), extents = factors(*block), _shape(block)
+        if exact is not None and not np.isfinite(b).all():
             result = np.zeros([extents[at] for at in kept], out.dtype)
-            reduce(np.add, result, masked, block, axis)
+            reduce(np.add, result, exact, block, axis)
             return result
         # The product's rows should run the same way as those of `out`.
         if max(left, default=-1) > max(right, default=-1):
@@ -229,7 +233,9 @@ def search(
 
     # NumPy searches the rows of an ordinary array where they lie, and copies any other.
     in_place = is_view and term(*domain).transpose(order).flags.carray
-    shape = _shape(domain) if in_place else _cache_sized(domain)
+    # Long rows are the quickest to search, whichever way they lie.
+    shape = _halved(_shape(domain), axis, max(_LONGEST_SEARCH, BLOCK // out[0].size))
+    shape = _shape(domain) if in_place else _halved(shape, order, BLOCK)
     for place, result in _results(domain, axis, shape, partial, lambda a, b: _winner(find, a, b)):
         keep_best(find, [part[place] for part in out], result)
 
