@@ -107,7 +107,7 @@ class FuncOp(FunctionOp):
 
 @irdl_op_definition
 class BufferOp(IRDLOperation, Scoped):
-    """Row-major storage for the rest of the block, with no initial value.
+    """Row-major storage for the rest of the block, with no initial value unless it is `zeroed`.
 
     A `shared` buffer lies in the workspace; each thread has its own part of it for a `thread`
     buffer; a `register` buffer is a small local. Elements of a `padded` buffer that a masked store
@@ -120,10 +120,14 @@ class BufferOp(IRDLOperation, Scoped):
     extents = prop_def(IndicesAttr)
     element = prop_def(TypeAttribute)
     padded = opt_prop_def(UnitAttr)
+    zeroed = opt_prop_def(UnitAttr)
     # Where the buffer starts in the shared part of the workspace, or in a thread's, in bytes.
     placement = opt_prop_def(IndicesAttr)
 
-    assembly_format = "$space $buffer `` $extents (`padded` $padded^)? attr-dict `:` $element"
+    assembly_format = (
+        "$space $buffer `` $extents (`padded` $padded^)? (`zeroed` $zeroed^)? attr-dict"
+        " `:` $element"
+    )
     irdl_options = (ParsePropInAttrDict(),)
 
     def __init__(self, space: Space, buffer: str, shape: Sequence[Index], dtype: DType) -> None:
@@ -158,6 +162,8 @@ class BufferOp(IRDLOperation, Scoped):
             invalid(self, f"has the unknown space {self.space.data}")
         if self.space.data in ("input", "output") and not isinstance(self.parent_op(), FuncOp):
             invalid(self, f"must declare an {self.space.data} at the top of its function")
+        if self.zeroed and self.space.data != "register":
+            invalid(self, "can be zeroed only in registers")
         if self.space.data == "register" and any(extent.terms for extent in self.shape):
             invalid(self, "needs a constant shape to be in registers")
 

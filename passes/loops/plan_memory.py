@@ -85,7 +85,7 @@ class PlanMemory(Pattern[loops.FuncOp]):
             if buffer.space.data == "register" and (stack := stack + _bytes(buffer).const) <= STACK_BYTES:
                 continue
             threaded = any(loop.kind.data == "parallel" for loop in enclosing_loops(buffer))
-            buffer.space = NameAttr("thread" if threaded else "shared")
+            buffer.space, buffer.zeroed = NameAttr("thread" if threaded else "shared"), None
         op.attributes["workspace"] = IndicesAttr(
             tuple(
                 _place(item for item in lifetimes.items() if item[0].space.data == space)

@@ -101,7 +101,7 @@ def _simplify_branch(op: compute.IfOp, facts: Facts) -> None:
 
 def _inline(op: Operation, block: Block) -> None:
     """Replaces an op with one of its blocks, unless a later op would then define a name again."""
-    names = {_defined(inner) for inner in block.ops} - {None}
+    names = {_defined(inner) for inner in block.ops if not isinstance(inner, loops.ForOp)} - {None}
     later = op.next_op
     while names and later is not None:
         if any(_defined(inner) in names for inner in later.walk()):

@@ -55,6 +55,8 @@ class VectorBody:
         self.lets: dict[str, SSAValue] = {}
         self.counter: DType = I64
         self.tail: SSAValue | None = None
+        # The buffers of which it loads elements that it does not use, and that may never be written.
+        self.overread: set[str] = set()
 
     def build(self, build: Builder, facts: Facts) -> None:
         """The loop has at most `lanes` iterations. Its scalar loads must be safe even with none."""
@@ -223,6 +225,8 @@ class VectorBody:
         build, dtype = place.build, self.buffers[buffer].dtype
         stride, vector = self._stride(buffer, subscripts), type_of(dtype, self.lanes)
         mask = None if place.mask is None or self._is_inside(place, buffer, subscripts) else place.mask
+        if mask is not place.mask:
+            self.overread.add(buffer)
         first = [self._at_first(place, each) for each in subscripts]
         # The first lane always runs, unless a condition has masked it off.
         if stride == 0 and (mask is None or mask is self.tail):
@@ -261,6 +265,7 @@ class VectorBody:
         if mask is not None and private and self._is_inside(place, buffer, subscripts):
             # A masked store takes the tile's address, which would keep it out of registers.
             if declared.padded is None:
+                self.overread.add(buffer)
                 value = self._masked(place, value, build.load(buffer, first, value.type))
             mask = None
         build.store(value, buffer, first, mask)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Block
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
-from cinn_dialects.dialects import loops
+from cinn_dialects.dialects import compute, loops
 from cinn_dialects.dialects.attributes import IndexAttr, IndicesAttr, NameAttr
 from cinn_dialects.dialects.builder import Builder
 from cinn_dialects.dialects.conditions import surroundings
@@ -42,12 +43,21 @@ class Vectorize(Pattern[loops.FuncOp]):
             transpose_loads(rows, buffers, names)
         for loop in _loops_of_kind(op, "vector"):
             _cut_into_vectors(loop, variables)
+        overread: set[str] = set()
         for loop in _loops_of_kind(op, "vector"):
             lanes = lane_count(loop)
             assert lanes is not None
+            _rename_lets(loop, variables)
             own = _widen_inner_buffers(loop, lanes, names)
-            VectorBody(loop, lanes, buffers | own).build(Builder(loop), surroundings(loop).facts())
+            body = VectorBody(loop, lanes, buffers | own)
+            body.build(Builder(loop), surroundings(loop).facts())
+            overread |= body.overread
             erase(loop)
+        # In C, one undefined lane of a local makes the whole vector undefined.
+        for buffer in op.walk():
+            if isinstance(buffer, loops.BufferOp) and buffer.buffer.data in overread:
+                if buffer.space.data == "register" and not buffer.padded:
+                    buffer.zeroed = UnitAttr()
         simplify(op)
         for loop in _loops_of_kind(op, "unroll"):
             _fix_extent(loop)
@@ -71,6 +81,16 @@ def _cut_into_vectors(loop: loops.ForOp, variables: Namer) -> None:
     most = nominal_extent(loop)
     count = loop.extent.ceildiv(lanes) if most is None else const(-(-most // lanes))
     simplify(strip(loop, "serial" if most is None else "unroll", count, variables))
+
+
+def _rename_lets(loop: loops.ForOp, variables: Namer) -> None:
+    """The body and its masked branches become part of the block around the loop."""
+    for let in [op for op in loop.walk() if isinstance(op, compute.LetOp)]:
+        old, let.variable = let.variable.data, NameAttr(variables.fresh(let.variable.data))
+        later = let.next_op
+        while later is not None:
+            substitute(later, {old: var(let.variable.data)})
+            later = later.next_op
 
 
 def _widen_inner_buffers(loop: loops.ForOp, lanes: int, names: Namer) -> dict[str, loops.BufferOp]:

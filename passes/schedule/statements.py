@@ -157,7 +157,7 @@ class StageBuilder:
         placed = self.placed
         inside = placed.ranges[level.position :]
         ranges = [each for each in inside if not each.loop.reduces or each.loop in level.partial]
-        tile = self._tile(build, ranges, level)
+        tile = self._tile(build, ranges, level.position)
         resumes = outer is None and placed.resumes
         visits = [r for r in placed.ranges[placed.opens : level.position] if r.loop.reduces]
         first = [-var(each.variable) for each in visits]
@@ -214,27 +214,26 @@ class StageBuilder:
             return value
         return _choose(build, last, dtype, lambda inner: self._finished(inner, [value]), lambda _: value)
 
-    def _tile(self, build: Builder, ranges: list[Range], level: Level) -> State:
+    def _tile(self, build: Builder, ranges: list[Range], position: int) -> State:
         placed = self.placed
         ranges = sorted(ranges, key=lambda each: each.loop.kind == "vector")
         shape = [capacity(each.extent, placed.context) for each in ranges]
         if not all(shape):
             raise ScheduleError(f"cannot find how large the tile of {placed.name} may be")
-        around, buffers = placed.path[: placed.depth + level.position], []
+        around, buffers = placed.path[: placed.depth + position], []
         for dtype, suffix in zip(self.types, ("tile", "at")):
             extents = [extent for extent in shape if extent]
             buffer = self.tree.allocate(build, f"{placed.name}_{suffix}", extents, dtype, around)
             buffers.append(buffer.buffer.data)
-            filtered = self.reduction is not None and self.reduction.filter.blocks
-            spatial = all(not each.loop.reduces for each in ranges)
-            if spatial and not filtered and not any(
-                guard.reduces and each.variable in guard.inequality.vars
-                for guard in placed.guards
-                for each in ranges
-                if each.loop.kind == "vector"
-            ):
-                buffer.padded = UnitAttr()
+            buffer.padded = UnitAttr() if self._masks_only_missing_elements(ranges) else None
         return State(buffers, [var(each.variable) for each in ranges])
+
+    def _masks_only_missing_elements(self, ranges: Sequence[Range]) -> bool:
+        """Whether each lane that a tile's update skips is past the tensor's edge, and so unused."""
+        if not self.reduction or self.reduction.filter.blocks or any(r.loop.reduces for r in ranges):
+            return False
+        lanes = {each.variable for each in ranges if each.loop.kind == "vector"}
+        return not any(g.reduces and g.inequality.vars & lanes for g in self.placed.guards)
 
     def _nest(
         self, build: Builder, ranges: Sequence[Range], exact: bool, merging: bool = False

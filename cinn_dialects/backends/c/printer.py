@@ -141,7 +141,7 @@ class _Printer:
         name, element = self.code.names.of("tensor", op.buffer.data), scalar_type(op.dtype)
         if op.space.data == "register":
             count = max(product(op.shape).const, 1)
-            self.line(f"{element} {name}[{count}] __attribute__((aligned(64)));")
+            self.line(f"{element} {name}[{count}] __attribute__((aligned(64))){' = {0}' if op.zeroed else ''};")
         elif op.space.data in ("shared", "thread"):
             if op.placement is None:
                 raise unprintable(op)

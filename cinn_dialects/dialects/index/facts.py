@@ -192,7 +192,7 @@ class Facts:
             return const(int(low)) if low == high else None
         args = [self.simplify(arg) for arg in atom.args]
         if atom.kind in ("min", "max"):
-            sign = 1 if atom.kind == "min" else -1
+            sign, args = 1 if atom.kind == "min" else -1, list(dict.fromkeys(args))
             for arg in reversed(list(args)):
                 if any(other is not arg and self.proves((arg - other) * sign) for other in args):
                     args.remove(arg)

@@ -6,7 +6,7 @@ stage's own loops. Nothing is measured, and the result is proved like any other 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil, lcm
 
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
@@ -103,9 +103,8 @@ class AutoScheduler:
         row = draft.loops[root.axes[-1]]
         tasks = root.work.count(root.axes[:-1])
         rows = self._strip(row, tasks, threads) if rolling else self._block(group, row, tasks, threads)
-        outer, inner = draft.stage.split(row.name, rows)
-        leading.append(Loop(outer.name, ceil(row.extent / rows), row.symbolic))
-        draft.loops[root.axes[-1]] = Loop(inner.name, rows)
+        [outer], draft.loops[row.axis] = draft.split(replace(row, symbolic=True), rows, "block row")
+        leading.append(replace(outer, symbolic=row.symbolic))
         units = [draft.loops.pop(a) for a in root.work.spatial if a in draft.loops and root.work.extents[a] == 1]
         draft.reorder([*units, *leading, *draft.loops.values()])
         if rolling and len(root.work.spatial) - len(units) > depth:

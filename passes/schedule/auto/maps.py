@@ -28,9 +28,11 @@ def schedule_map(draft: Draft, axes: list[str]) -> None:
     outer = [draft.loops[each] for each in axes if each not in (axis, rows)]
     if rows is not None:
         (row_blocks, row), (column_blocks, column) = (
-            draft.split(draft.loops[each], lanes * _SQUARES_IN_A_BLOCK) for each in (rows, axis)
+            draft.split(draft.loops[each], lanes * _SQUARES_IN_A_BLOCK, "block rest") for each in (rows, axis)
         )
-        (row_squares, row), (column_squares, column) = draft.split(row, lanes), draft.split(column, lanes)
+        (row_squares, row), (column_squares, column) = (
+            draft.split(each, lanes, "square lane") for each in (row, column)
+        )
         outer += row_blocks + column_blocks
         draft.reorder([*outer, *row_squares, *column_squares, row, column])
         draft.stage.vectorize(column.name)
@@ -44,7 +46,7 @@ def schedule_map(draft: Draft, axes: list[str]) -> None:
         chunk = ceil(WORTH_THREADS / 2 / cycles / 64) * 64
         if not inner.symbolic:
             chunk = max(ceil(inner.extent / draft.threads / 64) * 64, 64)
-        chunks, inner = draft.split(inner, chunk)
+        chunks, inner = draft.split(inner, chunk, "chunk lane")
         outer += chunks
     for loop in later:
         if loop.extent <= _LONGEST_UNROLLED and not loop.symbolic:

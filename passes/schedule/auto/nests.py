@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from math import ceil, prod
 
+from cinn_dialects.dialects.scoping import Namer
 from cinn_dialects.passes.schedule.auto.work import Work
 from cinn_dialects.passes.schedule.handles import Stage
 
@@ -17,9 +18,13 @@ LONGEST_RUN = 128
 
 @dataclass(frozen=True)
 class Loop:
+    """`extent` is an estimate if the loop is `symbolic`, and not even a limit if `unbounded`."""
+
     name: str
+    axis: str
     extent: int
     symbolic: bool = False
+    unbounded: bool = False
 
 
 @dataclass
@@ -30,34 +35,39 @@ class Draft:
     work: Work
     threads: int
     loops: dict[str, Loop]
+    namer: Namer
 
     @staticmethod
     def of(stage: Stage, work: Work, threaded: bool) -> Draft:
-        worth = threaded and work.cycles >= WORTH_THREADS
-        loops = {
-            axis: Loop(axis, extent, axis in work.symbolic and axis not in work.blocked)
-            for axis, extent in work.extents.items()
-        }
-        return Draft(stage, work, work.target.threads if worth else 1, loops)
+        threads = work.target.threads if threaded and work.cycles >= WORTH_THREADS else 1
+        symbolic, unbounded = work.symbolic - work.blocked, work.unbounded - work.blocked
+        loops = {a: Loop(a, a, n, a in symbolic, a in unbounded) for a, n in work.extents.items()}
+        return Draft(stage, work, threads, loops, Namer(loops))
 
-    def split(self, loop: Loop, factor: int) -> tuple[list[Loop], Loop]:
-        """The outer loop, unless it would run once, and the inner loop."""
+    def _names(self, loop: Loop, roles: str) -> list[str]:
+        return [self.namer.fresh(f"{loop.axis}_{role}") for role in roles.split()]
+
+    def split(self, loop: Loop, factor: int, roles: str) -> tuple[list[Loop], Loop]:
+        """The outer loop, unless it would run once, and the inner loop, named after two roles."""
         if loop.extent <= factor and not loop.symbolic:
             return [], loop
-        outer, inner = self.stage.split(loop.name, factor)
-        return [Loop(outer.name, ceil(loop.extent / factor), loop.symbolic)], Loop(inner.name, factor)
+        outer, inner = self.stage.split(loop.name, factor, names=self._names(loop, roles))
+        count = ceil(loop.extent / factor)
+        return [replace(loop, name=outer.name, extent=count)], Loop(inner.name, loop.axis, factor)
 
     def split_outer(self, loop: Loop, parts: int) -> tuple[list[Loop], Loop]:
         if parts == 1:
             return [], loop
-        outer, inner = self.stage.split_outer(loop.name, parts)
-        return [Loop(outer.name, parts)], Loop(inner.name, ceil(loop.extent / parts), loop.symbolic)
+        outer, inner = self.stage.split_outer(loop.name, parts, names=self._names(loop, "part rest"))
+        rest = replace(loop, name=inner.name, extent=ceil(loop.extent / parts))
+        return [Loop(outer.name, loop.axis, parts)], rest
 
-    def fuse(self, loops: Sequence[Loop]) -> Loop:
+    def fuse(self, loops: Sequence[Loop], name: str) -> Loop:
         if len(loops) == 1:
             return loops[0]
-        fused = self.stage.fuse(*(loop.name for loop in loops))
-        return Loop(fused.name, prod(loop.extent for loop in loops), any(loop.symbolic for loop in loops))
+        fused = self.stage.fuse(*(loop.name for loop in loops), names=[self.namer.fresh(name)])
+        symbolic, unbounded = any(loop.symbolic for loop in loops), any(loop.unbounded for loop in loops)
+        return Loop(fused.name, fused.name, iterations(loops), symbolic, unbounded)
 
     def reorder(self, loops: Sequence[Loop]) -> None:
         names = [loop.name for loop in loops]
@@ -70,13 +80,13 @@ class Draft:
         while count < len(axes) and self.work.is_contiguous(axes[-count - 1], axes[-count]):
             count += 1
         if count > 1:
-            self.loops[axes[-1]] = self.fuse([self.loops.pop(axis) for axis in axes[-count:]])
+            self.loops[axes[-1]] = self.fuse([self.loops.pop(axis) for axis in axes[-count:]], "flat")
 
     def parallelize(self, loops: Sequence[Loop]) -> Loop | None:
         """Makes one parallel loop of as few of these, the outermost ones, as share out evenly."""
         if self.threads == 1 or not (count := leading_for_threads(loops, self.threads)):
             return None
-        shared = self.fuse(loops[:count])
+        shared = self.fuse(loops[:count], "task")
         self.stage.parallel(shared.name)
         return shared
 
@@ -91,17 +101,21 @@ class Draft:
         for loop in reversed(loops):
             # Three cuts are enough for any length that fits in memory.
             for _ in range(3):
-                if not loop.symbolic and run * loop.extent <= 2 * LONGEST_RUN:
+                if not loop.unbounded and run * loop.extent <= 2 * LONGEST_RUN:
                     break
                 if run * 2 <= LONGEST_RUN:
-                    [loop], inner = self.split(loop, LONGEST_RUN // run)
+                    [loop], inner = self.split(loop, LONGEST_RUN // run, "runs run")
                     result.insert(0, inner)
                 # The sum starts afresh inside this loop, wherever later splits leave its end.
                 self.stage.rfactor(loop.name, at=loop.name)
                 run = 1
-            run = LONGEST_RUN if loop.symbolic else run * loop.extent
+            run = LONGEST_RUN if loop.unbounded else run * loop.extent
             result.insert(0, loop)
         return result
+
+
+def iterations(loops: Iterable[Loop]) -> int:
+    return prod(loop.extent for loop in loops)
 
 
 def is_even(tasks: int, threads: int) -> bool:

@@ -49,7 +49,7 @@ class _Builder:
         )
 
     def unroll(self, axis: str, factor: int) -> tuple[list[Loop], Loop]:
-        outer, inner = self.draft.split(self.draft.loops[axis], factor)
+        outer, inner = self.draft.split(self.draft.loops[axis], factor, "tile row")
         self.stage.unroll(inner.name)
         return outer, inner
 
@@ -89,10 +89,10 @@ class _AlongTerms(_Builder):
 
     def build(self) -> list[Copy]:
         draft, work, tile = self.draft, self.work, self.tile
-        steps, lanes = draft.split(draft.loops[tile.axis], work.lanes)
+        steps, lanes = draft.split(draft.loops[tile.axis], work.lanes, "vector lane")
         vectors: list[Loop] = []
         if tile.vectors > 1 and steps:
-            steps, inner = draft.split(steps[0], tile.vectors)
+            steps, inner = draft.split(steps[0], tile.vectors, "step chain")
             vectors = [inner]
         # The axis with more data behind it goes outside, so that its data is read only once.
         unrolled = sorted(tile.unrolled, key=lambda each: -work.extents[each[0]])
@@ -118,7 +118,7 @@ class _AlongSpace(_Builder):
     def build(self) -> list[Copy]:
         draft, work, tile = self.draft, self.work, self.tile
         width = tile.vectors * work.lanes
-        column_tiles, columns = draft.split(draft.loops[tile.axis], width)
+        column_tiles, columns = draft.split(draft.loops[tile.axis], width, "tile lane")
         row_tiles, rows = [], []
         for axis, factor in tile.unrolled:
             row_tiles, row = self.unroll(axis, factor)
@@ -145,7 +145,7 @@ class _AlongSpace(_Builder):
         transposed = self._transposed_rows(column_tiles) if row_tiles and self.pack_share is None else []
         row_blocks: list[Loop] = []
         if transposed:
-            row_blocks, row_tile = draft.split(row_tiles[0], 16)
+            row_blocks, row_tile = draft.split(row_tiles[0], 16, "block panel")
             row_tiles = [row_tile]
         around = [*outer, *shares, *blocks, *row_blocks, *row_tiles, *column_tiles]
         if self._nests_terms(blocks, streaming):
@@ -247,13 +247,13 @@ class _AlongSpace(_Builder):
             room, loop = max(limit // prod(each.extent for each in inner), 1), terms.pop()
             if loop.symbolic or loop.extent > room:
                 even = room if loop.symbolic or streaming else ceil(loop.extent / ceil(loop.extent / room))
-                blocks, part = draft.split(loop, even) if room > 1 else ([loop], None)
+                blocks, part = draft.split(loop, even, "block term") if room > 1 else ([loop], None)
                 inner[:0] = [part] if part else []
                 terms += blocks
                 break
             inner.insert(0, loop)
         # Like BLAS, a product of unknown depth adds its blocks in one run.
-        unknown = contraction and not streaming and any(loop.symbolic for loop in terms)
+        unknown = contraction and not streaming and any(loop.unbounded for loop in terms)
         return terms if unknown else draft.keep_accurate(terms), inner
 
     def _cut_space(
@@ -285,7 +285,7 @@ class _AlongSpace(_Builder):
         if column_tiles and size == 1:
             column_blocks, column_tiles = column_tiles, []
         elif column_tiles:
-            column_blocks, column_tile = draft.split(column_tiles[0], size)
+            column_blocks, column_tile = draft.split(column_tiles[0], size, "block panel")
             column_tiles = [column_tile]
         return row_parts, row_tiles, column_blocks, column_tiles
 

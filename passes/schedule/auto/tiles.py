@@ -19,6 +19,8 @@ _GATHER_PER_LANE = 2.5
 # Cycles to pack one vector that is contiguous, and one that must be transposed.
 _COPY, _TRANSPOSE = 2.5, 7
 _LARGEST_UNROLLED_COST = 200
+# Each row of a tile takes an address register and a way of the first cache.
+_MOST_ROWS = (12, 8)
 
 
 @dataclass(frozen=True)
@@ -59,11 +61,12 @@ class _Model:
         self.loads: list[tuple[Read, float]] = []
         for read in work.term_reads:
             cost = vector_load_cost(read.stride(axis), self.lanes)
-            reuse = work.count(set(work.extents) - read.axes) / pack_share
+            share = 1 if read.axes & work.blocked - {a for a in work.blocked if work.extents[a] == 1} else pack_share
+            reuse = work.count(set(work.extents) - read.axes) / share
             if cost > 1 and reuse >= 2 and can_pack(work, read, axis):
                 square = any(read.stride(each) == 1 and work.extents[each] >= self.lanes for each in read.axes)
                 vectors = work.count(read.axes) * read.repeats / self.lanes
-                self.packing += vectors * (_TRANSPOSE if square else cost / 2) * pack_share
+                self.packing += vectors * (_TRANSPOSE if square else cost / 2) * share
                 self.packed.append(read)
                 cost = 1
             self.loads.append((read, cost * read.repeats))
@@ -90,7 +93,7 @@ class _Model:
             choices += [(a, b) for a in reusing for b in reusing if work.spatial.index(a) < work.spatial.index(b)]
         most = min(ceil(self.extents[self.axis] / self.lanes), 4 if self.axis in work.reducing else 8)
         for axes, vectors in product(choices, range(1, most + 1)):
-            for factors in product(*(range(2, min(self.extents[a], 6 if axes[1:] else 14) + 1) for a in axes)):
+            for factors in product(*(range(2, min(self.extents[a], 6 if axes[1:] else _MOST_ROWS[vectors > 1]) + 1) for a in axes)):
                 held = vectors * prod(factors)
                 spare = min(vectors, *factors, 99) + 1 + (work.term_cost > 1.1) * 3 if factors else 4
                 if held * parts + spare <= work.target.registers and (
@@ -128,7 +131,7 @@ class _Model:
             streamed += count * (self.axis in read.axes)
         arithmetic = held * self.work.term_cost / 2
         # Vectors come from the second-level cache at about half a line in a cycle.
-        return max(arithmetic, loads / 2, streamed * 1.5, _LATENCY) + 0.04 * loads + 0.15 * streamed + 0.2
+        return max(arithmetic, loads / 2, streamed * 1.5, _LATENCY) + 0.06 * loads + 0.05 * streamed + 0.2
 
 
 def best_tile(work: Work, extents: dict[str, int], pack_share: float = 1) -> Tile:

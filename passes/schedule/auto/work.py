@@ -76,7 +76,7 @@ def cost_of(ops: Iterable[Operation]) -> float:
     total = 0.0
     for op in ops:
         name = operation_of(op)
-        inner = cost_of(each for region in op.regions for each in region.ops)
+        inner = cost_of(each for r in op.regions for block in r.blocks for each in block.ops)
         if isinstance(op, compute.ReduceOp):
             total += (inner + 0.5) * prod(map(typical, op.axes.indices()))
         elif name == "mul" and _feeds_an_add(op):
@@ -107,8 +107,13 @@ class Work:
         self.reducing = list(nest.reduction.inner_variables()) if nest.reduction else []
         self.extents: dict[str, int] = {}
         for name, extent in nest.axis_extents.items():
-            self.extents[name] = max(typical(extent, {a: n // 2 for a, n in self.extents.items()}), 1)
+            self.extents[name] = max(typical(extent, {a: n - 1 for a, n in self.extents.items()}), 1)
         self.symbolic = {name for name, extent in nest.axis_extents.items() if extent.terms}
+        # The axes whose extents have no limit. A triangle of constant size is symbolic but bounded.
+        self.unbounded: set[str] = set()
+        for name, extent in nest.axis_extents.items():
+            if any(each in self.unbounded or each not in self.extents for each in extent.vars):
+                self.unbounded.add(name)
         # The axes of which it computes only a part at a time.
         self.blocked: set[str] = set()
         lets = {op.variable.data: op for op in nest.stage.walk() if isinstance(op, compute.LetOp)}
