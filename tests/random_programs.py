@@ -50,7 +50,9 @@ class _Generator:
         lengths = [rng.choice([3, 4, 5, 7, 8, 9, 12, 16, 17, 20, 33, 48, 70]) for _ in range(3)]
         self.sizes = {name: n for name, n in zip("NMK", lengths) if rng.random() < 0.3}
         # An extent is a dimension's text and how much shorter than that it is.
-        self.dimensions = [name if name in self.sizes else str(n) for name, n in zip("NMK", lengths)]
+        self.dimensions = [
+            name if name in self.sizes else str(n) for name, n in zip("NMK", lengths)
+        ]
         self.shapes, self.values, self.names = {}, {}, itertools.count()
 
     def length(self, extent):
@@ -155,14 +157,22 @@ class _Generator:
             return f"({left} if {self.condition(axes)} else {right})"
         if choice < 0.53 and axes:
             return f"({left} + {self.dtype}({rng.choice(list(axes))} % 3))"
-        form = rng.choice(["({} + {})", "({} - {})", "({} * {})", "max({}, {})", "min({}, abs({}))"])
+        form = rng.choice(
+            ["({} + {})", "({} - {})", "({} * {})", "max({}, {})", "min({}, abs({}))"]
+        )
         return form.format(left, right)
 
     def condition(self, axes):
         if not axes or self.rng.random() < 0.4:
             return f"{self.read(axes)} > 0"
         a, b = self.rng.choice(list(axes)), self.rng.choice(list(axes))
-        forms = [f"{a} <= {b}", f"{a} % 2 == 0", f"{a} != 1", f"({a} < 2 or {b} > 4)", f"{a} + {b} >= 6"]
+        forms = [
+            f"{a} <= {b}",
+            f"{a} % 2 == 0",
+            f"{a} != 1",
+            f"({a} < 2 or {b} > 4)",
+            f"{a} + {b} >= 6",
+        ]
         return self.rng.choice(forms)
 
     def reduction(self, axes, depth):

@@ -22,7 +22,9 @@ from cinn_dialects.passes.schedule.handles import Schedule
 from cinn_dialects.runtime import native
 from cinn_dialects.target import host_instruction_sets
 
-COMMON = ["split"] * 3 + ["compute_at"] * 4 + ["vectorize"] * 3 + ["reorder", "parallel", "store_at"]
+COMMON = (
+    ["split"] * 3 + ["compute_at"] * 4 + ["vectorize"] * 3 + ["reorder", "parallel", "store_at"]
+)
 
 
 def draw_primitive(rng, schedule, primitive):
@@ -137,9 +139,18 @@ def check_witness(program, witness, case):
     sizes |= {name: int(value) for name, value in re.findall(r"(\w+) = (\d+)", witness)}
     buffers = loops.declarations(program.loops)
     declared = Schedule(program.function).plan.tensors.get(tensor)
-    if "?" in subscripts or not declared or tensor not in buffers or buffers[tensor].shape != declared.shape:
+    if (
+        "?" in subscripts
+        or not declared
+        or tensor not in buffers
+        or buffers[tensor].shape != declared.shape
+    ):
         return
-    if any(op.primitive() in ("transform_layout", "share_buffer_with", "cache_read") for op in program.module.walk() if hasattr(op, "primitive")):
+    if any(
+        op.primitive() in ("transform_layout", "share_buffer_with", "cache_read")
+        for op in program.module.walk()
+        if hasattr(op, "primitive")
+    ):
         return
     wanted = tuple(int(each) for each in subscripts.split(",") if each)
     for backwards in (False, True):
@@ -147,7 +158,10 @@ def check_witness(program, witness, case):
             isinstance(op, loops.LoadOp)
             for op, values in accesses(program.loops.body.block, sizes, backwards)
             if tensor in loops.buffers_of(op)
-            and all(not s.vars <= set(values) or s.evaluate(values) == w for s, w in zip(op.subscripts.data, wanted))
+            and all(
+                not s.vars <= set(values) or s.evaluate(values) == w
+                for s, w in zip(op.subscripts.data, wanted)
+            )
         ]
         if True in events and (False in events[events.index(True) :] or False not in events):
             return
@@ -186,7 +200,9 @@ def check_results(program, case, **options):
         for actual, expected in zip(out, case.expected):
             np.testing.assert_array_equal(actual, expected)
     except Exception as error:
-        error.add_note(f"{options} {[x.shape for x in case.inputs.values()]} {case.sizes}\n{print_cinn(program.module)}")
+        error.add_note(
+            f"{options} {[x.shape for x in case.inputs.values()]} {case.sizes}\n{print_cinn(program.module)}"
+        )
         raise
 
 
@@ -199,7 +215,9 @@ def machine(rng):
 def check_schedule(seed, tally):
     rng, case = random.Random(seed), random_program(seed)
     program = random_schedule(rng, case, tally)
-    check_results(program, case, target=machine(rng), schedule=rng.choice(["auto"] * 5 + ["complete"]))
+    check_results(
+        program, case, target=machine(rng), schedule=rng.choice(["auto"] * 5 + ["complete"])
+    )
     check_results(program, case, backend="numpy")
 
 

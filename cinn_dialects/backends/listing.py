@@ -139,7 +139,11 @@ class _Listing:
             operands.reverse()
         if name is not None:
             return self.operation(dtype.numpy if name == "cast" else name, operands, dtype)
-        place = [_accessed(op, result)] if isinstance(op, loops.AccessOp) else map(_INDICES.index, indices_in(op))
+        place = (
+            [_accessed(op, result)]
+            if isinstance(op, loops.AccessOp)
+            else map(_INDICES.index, indices_in(op))
+        )
         return f"{op.name.partition('.')[2]}({', '.join([*operands, *place])})"
 
     def operation(self, name: str, operands: list[str], dtype: DType) -> str:

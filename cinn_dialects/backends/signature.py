@@ -88,5 +88,7 @@ class Signature:
 
         fields = {key: tuple(v) if isinstance(v, list) else v for key, v in record.items()}
         for key in ("inputs", "outputs"):
-            fields[key] = tuple(Parameter(n, DTYPES[t], indices(shape)) for n, t, shape in record[key])
+            fields[key] = tuple(
+                Parameter(n, DTYPES[t], indices(shape)) for n, t, shape in record[key]
+            )
         return Signature(**fields | {"workspace": indices(record["workspace"])})  # type: ignore[arg-type]

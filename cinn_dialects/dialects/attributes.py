@@ -84,7 +84,9 @@ def _parse_factor(parser: AttrParser) -> Index:
     if (number := parser.parse_optional_integer(allow_boolean=False)) is not None:
         return const(number)
     if extreme := parser.parse_optional_keyword_in(("min", "max")):
-        args = parser.parse_comma_separated_list(parser.Delimiter.PAREN, lambda: parse_index(parser))
+        args = parser.parse_comma_separated_list(
+            parser.Delimiter.PAREN, lambda: parse_index(parser)
+        )
         if not args:
             parser.raise_error(f"{extreme} needs arguments")
         return minimum(*args) if extreme == "min" else maximum(*args)

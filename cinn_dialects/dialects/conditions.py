@@ -144,7 +144,9 @@ def surroundings(op: Operation) -> Surroundings:
     conditions: list[Condition] = []
     # Only lets that something uses are looked for, which keeps long formulas linear.
     wanted = {name for inner in op.walk() for index in indices_in(inner) for name in index.vars}
-    wanted.difference_update(*(inner.inner_variables() for inner in op.walk() if isinstance(inner, Scoped)))
+    wanted.difference_update(
+        *(inner.inner_variables() for inner in op.walk() if isinstance(inner, Scoped))
+    )
     chain = [op]
     while (parent := chain[-1].parent_op()) and not isinstance(parent, compute.FunctionOp):
         chain.append(parent)

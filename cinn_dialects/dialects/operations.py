@@ -18,8 +18,34 @@ UNARY_MATHS: dict[str, type[Operation]] = {
     op.name.removeprefix("math."): op
     for op in math.Math.operations
     if op.name.removeprefix("math.")
-    in "sqrt rsqrt cbrt exp exp2 expm1 log log2 log10 log1p erf sin cos tan asin acos atan sinh"
-    " cosh tanh asinh acosh atanh floor ceil trunc".split()
+    in [
+        "sqrt",
+        "rsqrt",
+        "cbrt",
+        "exp",
+        "exp2",
+        "expm1",
+        "log",
+        "log2",
+        "log10",
+        "log1p",
+        "erf",
+        "sin",
+        "cos",
+        "tan",
+        "asin",
+        "acos",
+        "atan",
+        "sinh",
+        "cosh",
+        "tanh",
+        "asinh",
+        "acosh",
+        "atanh",
+        "floor",
+        "ceil",
+        "trunc",
+    ]
 } | {"round": math.RoundEvenOp}
 BINARY_MATHS: dict[str, type[Operation]] = {
     "pow": math.PowFOp,

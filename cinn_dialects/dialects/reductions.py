@@ -51,7 +51,9 @@ def combine(
     if dtype_of(value).is_float:
         # As in NumPy, the first NaN wins.
         first_nan = build.apply("or", build.apply("eq", best, best), earlier)
-        wins = build.apply("or", wins, build.apply("and", build.apply("ne", value, value), first_nan))
+        wins = build.apply(
+            "or", wins, build.apply("and", build.apply("ne", value, value), first_nan)
+        )
     return [build.apply("select", wins, new, old) for new, old in zip(term, state)]
 
 

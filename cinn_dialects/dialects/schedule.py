@@ -109,7 +109,9 @@ class SequenceOp(IRDLOperation):
             if not isinstance(op, PrimitiveOp):
                 invalid(op, "is not a schedule primitive")
         siblings = list(self.parent.ops) if self.parent else []
-        if not any(isinstance(op, compute.FuncOp) and op.sym_name == self.function for op in siblings):
+        if not any(
+            isinstance(op, compute.FuncOp) and op.sym_name == self.function for op in siblings
+        ):
             invalid(self, f"is for the unknown function {self.function.data}")
         if sum(isinstance(op, SequenceOp) and op.function == self.function for op in siblings) > 1:
             invalid(self, f"is one of several schedules for {self.function.data}")
@@ -211,7 +213,9 @@ _primitive("parallel", "Shares a loop out among threads.", loop="loop")
 _primitive("compute_inline", "Substitutes a stage's formula at each use.")
 _primitive("reverse_compute_inline", "Folds an elementwise stage into its producer.")
 _primitive("compute_at", "Computes what each iteration needs.", consumer="stage", loop="loop")
-_primitive("reverse_compute_at", "Computes what each iteration allows.", producer="stage", loop="loop")
+_primitive(
+    "reverse_compute_at", "Computes what each iteration allows.", producer="stage", loop="loop"
+)
 _primitive("compute_at_schedule", "Merges outer loops as they are.", other="stage", loop="loop")
 _primitive("store_at", "Keeps a rolling window of a stage.", consumer="stage", loop="optional loop")
 _primitive(

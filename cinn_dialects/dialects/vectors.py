@@ -72,7 +72,9 @@ class CompareOp(_VectorOp):
     predicate = prop_def(NameAttr)
     lhs = operand_def(VectorType)
     rhs = operand_def(VectorType)
-    assembly_format = "$predicate `,` $lhs `,` $rhs attr-dict `:` functional-type(operands, results)"
+    assembly_format = (
+        "$predicate `,` $lhs `,` $rhs attr-dict `:` functional-type(operands, results)"
+    )
 
     def verify_(self) -> None:
         if self.predicate.data not in COMPARISONS or self.lhs.type != self.rhs.type:

@@ -112,7 +112,9 @@ def conflict(first: Access, second: Access, condition: Condition) -> Witness | N
     The condition names the variables of `second` primed.
     """
     second = second.primed()
-    clash = all_of(widened(all_of(first.domain, second.domain, _same_element(first, second))), condition)
+    clash = all_of(
+        widened(all_of(first.domain, second.domain, _same_element(first, second))), condition
+    )
     space = Space([*first.variables, *second.variables], clash)
     if (point := space.first(space.where(clash))) is None:
         return None

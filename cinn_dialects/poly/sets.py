@@ -66,7 +66,9 @@ def _bounded(work: Callable[_P, _T]) -> Callable[_P, _T]:
 class Space:
     """Named coordinates: the sizes that some conditions use, and then the given variables."""
 
-    def __init__(self, variables: Sequence[str], *conditions: Condition, hidden: Iterable[str] = ()):
+    def __init__(
+        self, variables: Sequence[str], *conditions: Condition, hidden: Iterable[str] = ()
+    ):
         import islpy
 
         used = {name for c in conditions for each in inequalities_in(c) for name in each.vars}
@@ -150,5 +152,7 @@ class Space:
 
 def element(tensor: str, subscripts: Iterable[Index | None], point: Point) -> str:
     """`X[0, 1]` at a point; a subscript that the point does not decide shows as `?`."""
-    known = (s.evaluate(point) if s is not None and s.vars <= set(point) else "?" for s in subscripts)
+    known = (
+        s.evaluate(point) if s is not None and s.vars <= set(point) else "?" for s in subscripts
+    )
     return f"{tensor}[{', '.join(map(str, known))}]"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -17,6 +18,8 @@ from cinn_dialects.runtime.native import ALIGNMENT, ffi, workspace
 from cinn_dialects.runtime.outputs import allocator_for
 
 _REMEMBERED_SHAPES = 256
+_ABOUT_SHAPES = re.compile("negative extent|is negative|empty axis")
+_pointer = ffi.from_buffer
 
 
 class _Call(NamedTuple):
@@ -50,12 +53,21 @@ class Kernel:
         self._native = threads is not None
         self._explain = explain
         self._dtypes = [np.dtype(each.dtype.numpy) for each in signature.inputs]
+        self._output_dtypes = [np.dtype(each.dtype.numpy) for each in signature.outputs]
         self._calls: dict[tuple[Any, ...], _Call] = {}
         self._single = len(signature.results) == 1
 
     def __repr__(self) -> str:
-        inputs, outputs = (", ".join(map(str, g)) for g in (self.signature.inputs, self.signature.outputs))
+        inputs, outputs = (
+            ", ".join(map(str, g)) for g in (self.signature.inputs, self.signature.outputs)
+        )
         return f"<kernel {self.signature.name}({inputs}) -> ({outputs})>"
+
+    def _repr_html_(self) -> str:
+        from cinn_dialects.display import kernel_html
+
+        language = "c" if self._native else "numpy"
+        return kernel_html(repr(self), self.schedule, self.loops, self.source, language)
 
     @cached_property
     def schedule(self) -> str:
@@ -69,7 +81,7 @@ class Kernel:
 
     def __call__(self, /, *args: Any, out: Any = None, **named: Any) -> Any:
         # The usual call, with plain arrays of shapes that were seen before, takes this short way.
-        if named or out is not None or not self._native or len(args) != len(self._dtypes):
+        if named or not self._native or len(args) != len(self._dtypes):
             return self._call_with_checks(args, named, out)
         pointers, shapes = [], []
         for array, dtype in zip(args, self._dtypes):
@@ -82,14 +94,32 @@ class Kernel:
             shapes.append(array.shape)
         call = self._calls.get(tuple(shapes)) or self._prepare(shapes, {})
         outputs = []
-        for allocate in call.allocators:
-            outputs.append(array := allocate())
-            pointers.append(_pointer(array))
-        needed = call.workspace
-        scratch = workspace.pointer if needed <= workspace.size else workspace.at_least(needed)
+        if out is None:
+            for allocate in call.allocators:
+                outputs.append(array := allocate())
+                pointers.append(_pointer(array))
+        elif self._single and self._fills_directly(out, 0, call, args):
+            outputs.append(out)
+            pointers.append(_pointer(out))
+        else:
+            return self._call_with_checks(args, named, out)
+        scratch = workspace.at_least(call.workspace)
         if status := self._entry(*pointers, *call.sizes, scratch, self.threads):
             raise self._failure(status, call)
         return outputs[0] if self._single else tuple([outputs[n] for n in self.signature.results])
+
+    def _fills_directly(
+        self, target: Any, output: int, call: _Call, inputs: Sequence[np.ndarray]
+    ) -> bool:
+        """Whether the kernel may write into an array. One that can fail half-way never does."""
+        if type(target) is not np.ndarray or self.signature.fails_late or not target.flags.carray:
+            return False
+        if target.dtype != self._output_dtypes[output] or target.shape != call.shapes[output]:
+            return False
+        for array in inputs:  # noqa: SIM110 - a generator costs as much as the tests
+            if np.may_share_memory(target, array):
+                return False
+        return True
 
     def _call_with_checks(self, args: Sequence[Any], named: dict[str, Any], out: Any) -> Any:
         signature = self.signature
@@ -103,10 +133,9 @@ class Kernel:
             self._run(call, inputs, outputs := [allocate() for allocate in call.allocators])
             return outputs[0] if self._single else tuple(outputs[n] for n in signature.results)
         targets = arguments.as_outputs(signature, out, call.shapes)
-        # Where a call can fail half-way, or the array is not usable as it is, it is filled last.
         outputs = [
-            target if not signature.fails_late and _is_usable(target, inputs) else allocate()
-            for target, allocate in zip(targets, call.allocators)
+            target if self._fills_directly(target, number, call, inputs) else allocate()
+            for number, (target, allocate) in enumerate(zip(targets, call.allocators))
         ]
         self._run(call, inputs, outputs)
         for target, output in zip(targets, outputs):
@@ -117,9 +146,8 @@ class Kernel:
 
     def _run(self, call: _Call, inputs: list[np.ndarray], outputs: list[np.ndarray]) -> None:
         if self._native:
-            needed = call.workspace
-            scratch = workspace.pointer if needed <= workspace.size else workspace.at_least(needed)
-            status = self._entry(*map(_pointer, inputs + outputs), *call.sizes, scratch, self.threads)
+            pointers, scratch = map(_pointer, inputs + outputs), workspace.at_least(call.workspace)
+            status = self._entry(*pointers, *call.sizes, scratch, self.threads)
         else:
             status = self._entry(*inputs, *outputs, *call.sizes)
         if status:
@@ -130,11 +158,13 @@ class Kernel:
         sizes = arguments.infer_sizes(signature, input_shapes, given)
         shapes = tuple(tuple(e.evaluate(sizes) for e in each.shape) for each in signature.outputs)
         for output, shape in zip(signature.outputs, shapes):
-            if min(shape, default=0) < 0 or math.prod(shape) >= 1 << 56:
+            if min(shape, default=0) < 0 or math.prod(filter(None, shape)) >= arguments.MAX_ELEMENTS:
                 problem = "a negative extent" if min(shape) < 0 else "too many elements"
                 raise ShapeError(f"{output} would have {problem}{_with(sizes)}")
         shared, own = (max(each.evaluate(sizes), 0) for each in signature.workspace)
-        allocators = tuple(allocator_for(s, each.dtype.numpy) for s, each in zip(shapes, signature.outputs))
+        allocators = tuple(
+            allocator_for(s, each.dtype.numpy) for s, each in zip(shapes, signature.outputs)
+        )
         values = tuple(sizes[name] for name in signature.sizes)
         call = _Call(values, shapes, allocators, shared + own * self.threads + ALIGNMENT)
         if len(self._calls) >= _REMEMBERED_SHAPES:
@@ -144,17 +174,12 @@ class Kernel:
 
     def _failure(self, status: int, call: _Call) -> CinnError:
         message = self.signature.failures[status - 1]
-        error = ShapeError if "negative" in message or "empty" in message else BoundsError
-        return error(f"in {self.signature.name}, {message}{_with(dict(zip(self.signature.sizes, call.sizes)))}")
-
-
-_pointer = ffi.from_buffer
-
-
-def _is_usable(target: np.ndarray, inputs: Sequence[np.ndarray]) -> bool:
-    plain = target.flags.carray and target.dtype.isnative
-    return plain and not any(np.may_share_memory(target, each) for each in inputs)
+        error = ShapeError if _ABOUT_SHAPES.search(message) else BoundsError
+        sizes = dict(zip(self.signature.sizes, call.sizes))
+        return error(f"in {self.signature.name}, {message}{_with(sizes)}")
 
 
 def _with(sizes: dict[str, int]) -> str:
-    return ", with " + ", ".join(f"{name} = {value}" for name, value in sizes.items()) if sizes else ""
+    return (
+        ", with " + ", ".join(f"{name} = {value}" for name, value in sizes.items()) if sizes else ""
+    )

@@ -36,7 +36,9 @@ class _Checker:
     def __init__(self, func: compute.FuncOp) -> None:
         self.func = func
         self.shapes = {op.tensor.data: op.shape for op in (*func.inputs, *func.stages)}
-        self.refused = {op.condition.data for op in func.body.ops if isinstance(op, compute.RefuseOp)}
+        self.refused = {
+            op.condition.data for op in func.body.ops if isinstance(op, compute.RefuseOp)
+        }
         self.stage: compute.StageOp
 
     def check(self) -> None:
@@ -74,10 +76,18 @@ class _Checker:
         kind = op.kind.data
         for name, extent in op.axes.data:
             if not place.facts().proves(extent):
-                self._forbid(op, place, -extent - 1, ShapeError, f"{name} has the negative extent {extent}")
+                self._forbid(
+                    op, place, -extent - 1, ShapeError, f"{name} has the negative extent {extent}"
+                )
             whole = not op.filter.blocks and extent.vars <= set(self.func.sizes.data)
             if kind.endswith(("max", "min")) and whole and not Facts().proves(extent - 1):
-                self._forbid(op, place, -extent, ShapeError, f"{kind} over the empty axis {name} has no value")
+                self._forbid(
+                    op,
+                    place,
+                    -extent,
+                    ShapeError,
+                    f"{kind} over the empty axis {name} has no value",
+                )
             place = place._replace(variables=[*place.variables, Variable(name, ZERO, extent)])
 
     def _check_read(self, op: compute.ReadOp, place: Surroundings) -> None:

@@ -8,7 +8,7 @@ Borders get nests of their own, so that the bulk of a padded tensor needs no mas
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 
@@ -28,9 +28,8 @@ from cinn_dialects.passes.loops.estimates import (
     enclosing_loops,
     middle,
     middle_of_nest,
-    typical,
 )
-from cinn_dialects.passes.loops.partition import MAX_CODE_SIZE, _conjuncts, _winning_sides
+from cinn_dialects.passes.loops.partition import MAX_CODE_SIZE, conjuncts, steady_conditions
 from cinn_dialects.passes.loops.simplify import simplify
 from cinn_dialects.passes.rewriting import Pattern, PatternPass, erase, move_ops
 
@@ -187,23 +186,14 @@ class _Nest:
         return self.loops[-len(chosen) :]
 
 
-def _steady_conditions(op: Operation, values: dict[str, int]) -> Iterator[Index]:
-    """Inequalities that hold at these values, and that decide an op's tests and clamps."""
-    if isinstance(op, compute.TestOp):
-        failing = [each for each in op.condition.data if typical(each, values) < 0]
-        yield from [-failing[0] - 1] if failing else op.condition.data
-    else:
-        yield from (side for index in indices_in(op) for side in _winning_sides(index, values))
-
-
 def _split_borders(nest: Sequence[loops.ForOp]) -> None:
     """Narrows array loops to where their tests go one way, and copies the nest for the rest."""
     innermost, names = nest[-1], {loop.variable.data for loop in nest}
     if code_size(innermost.body.block) > MAX_CODE_SIZE:
         return
     values, moving = middle(innermost, middle_of_nest(innermost)), names | _lets_in(innermost)
-    wishes = [each for op in innermost.body.walk() for each in _steady_conditions(op, values)]
-    wishes, pieces = [part for wish in wishes for part in _conjuncts(wish)], []
+    wishes = [each for op in innermost.body.walk() for each in steady_conditions(op, values)]
+    wishes, pieces = [part for wish in wishes for part in conjuncts(wish)], []
     for depth, loop in enumerate(nest):
         name, start, stop = loop.variable.data, loop.start.data, loop.stop.data
         limits = [solve(wish, name) for wish in wishes if wish.vars & moving == {name}]

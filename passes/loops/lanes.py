@@ -53,7 +53,9 @@ class Varying:
             return f"it holds a {op.kind.data} loop"
         if isinstance(op, loops.ForOp | loops.BufferOp) and varies:
             return "an inner extent differs from lane to lane"
-        if isinstance(op, loops.StoreOp | loops.UpdateOp) and self.buffers.isdisjoint(loops.buffers_of(op)):
+        if isinstance(op, loops.StoreOp | loops.UpdateOp) and self.buffers.isdisjoint(
+            loops.buffers_of(op)
+        ):
             used = {name for index in indices_in(op) for name in index.vars}
             if used & self.variables - {self.loop.variable.data}:
                 return "two lanes may write one element"
@@ -73,7 +75,9 @@ def is_narrowed(op: object, facts: Facts) -> bool:
     if not isinstance(op, compute.IndexOp):
         return False
     users = [use.operation for use in op.result.uses]
-    return all(isinstance(u, compute.CastOp) and narrow_type(op, dtype_of(u.result), facts) for u in users)
+    return all(
+        isinstance(u, compute.CastOp) and narrow_type(op, dtype_of(u.result), facts) for u in users
+    )
 
 
 def narrow_type(op: compute.IndexOp, wanted: DType, facts: Facts) -> DType | None:

@@ -60,6 +60,14 @@ def _winning_sides(index: Index, values: dict[str, int]) -> Iterator[Index]:
             yield from ((arg - winner) * sign for arg in atom.args if arg is not winner)
 
 
+def steady_conditions(op: Operation, values: dict[str, int]) -> Sequence[Index]:
+    """What makes an op's tests and clamps go the way that they go at these values."""
+    if isinstance(op, compute.TestOp):
+        failing = [each for each in op.condition.data if typical(each, values) < 0]
+        return [-failing[0] - 1] if failing else op.condition.data
+    return [side for index in indices_in(op) for side in _winning_sides(index, values)]
+
+
 def _full_extent(loop: loops.ForOp) -> Iterator[Index]:
     for limit, kind, sign in ((loop.stop.data, "min", 1), (loop.start.data, "max", -1)):
         if limit.atom and limit.atom.kind == kind and not limit.atom.args[0].terms:
@@ -80,11 +88,12 @@ def _at_worst(wish: Index, around: Sequence[loops.ForOp], windows: bool) -> Inde
     return wish
 
 
-def _conjuncts(wish: Index) -> Iterator[Index]:
+def conjuncts(wish: Index) -> Iterator[Index]:
+    """An inequality as simpler ones that must all hold: min(a, b) >= 0 as a >= 0 and b >= 0."""
     for atom, c in wish.terms:
         if atom.kind == ("min" if c > 0 else "max"):
             for arg in atom.args:
-                yield from _conjuncts(wish.without(atom) + arg * c)
+                yield from conjuncts(wish.without(atom) + arg * c)
             return
     yield wish
 
@@ -94,7 +103,9 @@ def _wishes(loop: loops.ForOp, every_tail: bool) -> list[Index]:
     ops = list(weighted(loop.body.block, middle(loop, middle_of_nest(loop))))
     hottest = max((runs for _, runs, _, _ in ops), default=0)
     inner_names = {op.variable.data for op, *_ in ops if isinstance(op, compute.LetOp)}
-    borders = not every_tail and not (_is_window(loop) and isinstance(loop.parent_op(), loops.ForOp))
+    borders = not every_tail and not (
+        _is_window(loop) and isinstance(loop.parent_op(), loops.ForOp)
+    )
     wishes: dict[Index, None] = {}
     for op, runs, around, values in ops:
         found: list[Index] = []
@@ -102,16 +113,15 @@ def _wishes(loop: loops.ForOp, every_tail: bool) -> list[Index]:
             continue
         if isinstance(op, loops.ForOp):
             found += _full_extent(op) if every_tail or _is_tile(op) else ()
-        elif borders and isinstance(op, compute.TestOp):
-            failing = [each for each in op.condition.data if typical(each, values) < 0]
-            found += [-failing[0] - 1] if failing else op.condition.data
         elif borders and not isinstance(op, loops.BufferOp):
-            found += (side for index in indices_in(op) for side in _winning_sides(index, values))
+            found += steady_conditions(op, values)
         for wish in found:
             worst = _at_worst(wish, around, windows=not isinstance(op, loops.ForOp))
-            for part in _conjuncts(worst) if worst is not None else ():
+            for part in conjuncts(worst) if worst is not None else ():
                 moves = loop.variable.data in part.vars
-                usable = any(solve(part, loop.variable.data)) if moves else isinstance(op, loops.ForOp)
+                usable = (
+                    any(solve(part, loop.variable.data)) if moves else isinstance(op, loops.ForOp)
+                )
                 if usable and not part.vars & inner_names:
                     wishes[part] = None
     return list(wishes)
@@ -144,7 +154,9 @@ def _split(loop: loops.ForOp, wishes: list[Index], facts: Facts) -> None:
     if not wishes:
         return
     name, start, stop = loop.variable.data, loop.start.data, loop.stop.data
-    starts, stops = ([limit for limit in side if limit] for side in zip(*(solve(w, name) for w in wishes)))
+    starts, stops = (
+        [limit for limit in side if limit] for side in zip(*(solve(w, name) for w in wishes))
+    )
     steady_stop = facts.simplify(minimum(stop, *stops))
     if not starts and loop.kind.data == "serial":
         ordinary = Builder(loop).insert(loops.ForOp("serial", name, start, steady_stop))

@@ -82,7 +82,10 @@ class PlanMemory(Pattern[loops.FuncOp]):
             if buffer not in lifetimes:
                 rewriter.erase(buffer)
                 continue
-            if buffer.space.data == "register" and (stack := stack + _bytes(buffer).const) <= STACK_BYTES:
+            if (
+                buffer.space.data == "register"
+                and (stack := stack + _bytes(buffer).const) <= STACK_BYTES
+            ):
                 continue
             threaded = any(loop.kind.data == "parallel" for loop in enclosing_loops(buffer))
             buffer.space, buffer.zeroed = NameAttr("thread" if threaded else "shared"), None

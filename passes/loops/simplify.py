@@ -59,7 +59,9 @@ def _simplify_op(op: Operation, facts: Facts) -> None:
     elif op.regions:
         for region in op.regions:
             _simplify_block(region.block, facts)
-    elif op.results and op.results[0].type == BOOL.type and operation_of(op) in ("and", "or", "xor"):
+    elif (
+        op.results and op.results[0].type == BOOL.type and operation_of(op) in ("and", "or", "xor")
+    ):
         _fold_logic(op)
 
 

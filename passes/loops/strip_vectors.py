@@ -32,7 +32,11 @@ def strip(loop: loops.ForOp, kind: str, count: Index, namer: Namer) -> loops.For
     Builder(loop).insert(outer)
     first = var(outer.variable.data) * lanes
     substitute(loop.body.block, {name: loop.start.data + first + var(name)})
-    limits = loop.extent.atom.args if loop.extent.atom and loop.extent.atom.kind == "min" else [loop.extent]
+    limits = (
+        loop.extent.atom.args
+        if loop.extent.atom and loop.extent.atom.kind == "min"
+        else [loop.extent]
+    )
     loop.start, loop.stop = IndexAttr(ZERO), IndexAttr(minimum(lanes, *(e - first for e in limits)))
     loop.detach()
     outer.body.block.add_op(loop)
@@ -52,12 +56,20 @@ class StripVectors(Pattern[loops.FuncOp]):
             if (varying := Varying(loop)).obstacle:
                 loop.kind = NameAttr("serial")
                 continue
-            facts = surroundings(loop).facts().declaring(loop.variable.data, loop.start.data, loop.stop.data)
+            facts = (
+                surroundings(loop)
+                .facts()
+                .declaring(loop.variable.data, loop.start.data, loop.stop.data)
+            )
             lanes[loop] = loops.target_of(op).vector_bytes // varying.widest(facts)
             tiles[loop] = _tiles(loop, buffers)
-            reach = [buffers[name].shape[-1].const for name in tiles[loop]] or [nominal_extent(loop)]
+            reach = [buffers[name].shape[-1].const for name in tiles[loop]] or [
+                nominal_extent(loop)
+            ]
             if None not in reach:
-                lanes[loop] = min(lanes[loop], max(2, 1 << (max(filter(None, [1, *reach])) - 1).bit_length()))
+                lanes[loop] = min(
+                    lanes[loop], max(2, 1 << (max(filter(None, [1, *reach])) - 1).bit_length())
+                )
         # A tile stays in registers only if all that write it see it as vectors of one length.
         tile_lanes: dict[str, int] = {}
         for loop, name in ((loop, name) for loop in lanes for name in tiles[loop]):
@@ -68,7 +80,10 @@ class StripVectors(Pattern[loops.FuncOp]):
                 padded = buffer.shape[-1].ceildiv(count) * count
                 buffer.extents = IndicesAttr((*buffer.shape[:-1], padded))
         for loop in lanes:
-            set_lane_count(loop, count := min([lanes[loop], *(tile_lanes.get(n, lanes[loop]) for n in tiles[loop])]))
+            set_lane_count(
+                loop,
+                count := min([lanes[loop], *(tile_lanes.get(n, lanes[loop]) for n in tiles[loop])]),
+            )
             short = count * (_MOST_UNROLLED_VECTORS if tiles[loop] else 1)
             if (nominal_extent(loop) or short + 1) > short:
                 simplify(strip(loop, "serial", loop.extent.ceildiv(count), namer))

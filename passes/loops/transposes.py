@@ -16,9 +16,7 @@ from cinn_dialects.passes.loops.estimates import lanes_in_square
 from cinn_dialects.passes.loops.lanes import lane_count
 
 
-def transpose_loads(
-    rows: loops.ForOp, buffers: dict[str, loops.BufferOp], names: Namer
-) -> None:
+def transpose_loads(rows: loops.ForOp, buffers: dict[str, loops.BufferOp], names: Namer) -> None:
     """`rows` may be a loop around the lanes, with loads that are contiguous along it instead."""
     inner = lanes_in_square(rows)
     lanes = lane_count(inner) if inner else None
@@ -31,7 +29,12 @@ def transpose_loads(
         source = buffers[load.buffer.data]
         offset = source.offset(load.subscripts.data)
         across = offset.stride(lane)
-        if offset.stride(row) != 1 or across in (0, 1) or load.buffer.data in written or offset.vars & local:
+        if (
+            offset.stride(row) != 1
+            or across in (0, 1)
+            or load.buffer.data in written
+            or offset.vars & local
+        ):
             continue
         start = [each.substitute({row: ZERO, lane: var(row)}) for each in load.subscripts.data]
         square = _transposed(Builder(rows), source, start, row, lanes, names)
@@ -50,7 +53,9 @@ def _transposed(
         for _ in range(lanes.bit_length())
     ]
     body = build.loop("unroll", row, ZERO, const(lanes))
-    body.store(body.load(source.buffer.data, start, vector), squares[0].buffer.data, [var(row), ZERO])
+    body.store(
+        body.load(source.buffer.data, start, vector), squares[0].buffer.data, [var(row), ZERO]
+    )
     for before, after in pairwise(square.buffer.data for square in squares):
         body = build.loop("unroll", row, ZERO, const(half))
         low, high = (body.load(before, [var(row) + at, ZERO], vector) for at in (0, half))

@@ -89,13 +89,17 @@ class VectorBody:
         if isinstance(op, loops.ForOp):
             name, bounds = op.variable.data, (op.start.data, op.stop.data)
             inner = build.loop(op.kind.data, name, *bounds)
-            return self._block(op.body.block, _Place(inner, place.mask, place.facts.declaring(name, *bounds)))
+            return self._block(
+                op.body.block, _Place(inner, place.mask, place.facts.declaring(name, *bounds))
+            )
         if isinstance(op, compute.IfOp):
             return self._branch(op, place)
         if isinstance(op, loops.LoadOp):
             return self._load(place, op.buffer.data, op.subscripts.data)
         if isinstance(op, loops.StoreOp):
-            return self._store(place, self._vector(place, op.value), op.buffer.data, op.subscripts.data)
+            return self._store(
+                place, self._vector(place, op.value), op.buffer.data, op.subscripts.data
+            )
         if isinstance(op, loops.UpdateOp):
             return self._update(op, place)
         if isinstance(op, loops.PrefetchOp) and self.varying.uses_lane(op):
@@ -125,16 +129,26 @@ class VectorBody:
             return build.checked(value, op.extent.data, op.message.data)
         if isinstance(op, compute.CastOp):
             source, wanted = op.value.owner, dtype_of(op.result)
-            if isinstance(source, compute.IndexOp) and (narrow := narrow_type(source, wanted, place.facts)):
+            if isinstance(source, compute.IndexOp) and (
+                narrow := narrow_type(source, wanted, place.facts)
+            ):
                 operands = [self._index(place, source.expr.data, narrow)]
             return build.cast(operands[0], wanted)
         name = operation_of(op)
         if name is None or any(isinstance(each, HoldsIndices) for each in op.properties.values()):
             raise CinnError(f"cannot vectorize {op.name}")
-        return build.bitcast(operands[0], dtype_of(op.results[0])) if name == "bitcast" else build.apply(name, *operands)
+        return (
+            build.bitcast(operands[0], dtype_of(op.results[0]))
+            if name == "bitcast"
+            else build.apply(name, *operands)
+        )
 
     def _masked(self, place: _Place, value: SSAValue, otherwise: SSAValue) -> SSAValue:
-        return value if place.mask is None else place.build.apply("select", place.mask, value, otherwise)
+        return (
+            value
+            if place.mask is None
+            else place.build.apply("select", place.mask, value, otherwise)
+        )
 
     def _index(self, place: _Place, index: Index, dtype: DType) -> SSAValue:
         """An index in every lane."""
@@ -143,17 +157,21 @@ class VectorBody:
         def uniform(part: Index) -> SSAValue:
             return build.broadcast(build.cast(build.index(part), dtype), self.lanes)
 
-        moving = [term for term in index.terms if not self.varying.variables.isdisjoint(term[0].vars)]
+        moving = [
+            term for term in index.terms if not self.varying.variables.isdisjoint(term[0].vars)
+        ]
         total = uniform(index - Index(tuple(moving)))
         for atom, coefficient in moving:
             if atom.name == self.lane:
-                value = build.apply("add", uniform(self.loop.start.data), build.lanes(dtype, self.lanes))
+                value = build.apply(
+                    "add", uniform(self.loop.start.data), build.lanes(dtype, self.lanes)
+                )
             elif atom.name:
                 value = build.cast(self.lets[atom.name], dtype)
             else:
                 args = (self._index(place, arg, dtype) for arg in atom.args)
                 name = _ATOM_OPERATIONS[atom.kind]
-                value = reduce(lambda a, b: build.apply(name, a, b), args)  # noqa: B023
+                value = reduce(lambda a, b: build.apply(name, a, b), args)
             if coefficient != 1:
                 value = build.apply("mul", value, build.like(coefficient, value))
             total = value if constant_of(total) == 0 else build.apply("add", total, value)
@@ -188,7 +206,9 @@ class VectorBody:
             return then
         return build.apply("select", condition, then, otherwise)
 
-    def _uniform_branch(self, op: compute.IfOp, condition: SSAValue, place: _Place) -> SSAValue | None:
+    def _uniform_branch(
+        self, op: compute.IfOp, condition: SSAValue, place: _Place
+    ) -> SSAValue | None:
         blocks, ends = [Block(), Block()], []
         for region, block, truth in zip(op.regions, blocks, (True, False)):
             facts = place.facts.assuming(certain(implied(op.condition, truth)))
@@ -212,9 +232,13 @@ class VectorBody:
     def _is_inside(self, place: _Place, buffer: str, subscripts: Sequence[Index]) -> bool:
         """Whether even the lanes that do not run would stay in the buffer."""
         limits = zip(subscripts, self.buffers[buffer].shape)
-        return all(place.facts.proves(s) and place.facts.proves(extent - s - 1) for s, extent in limits)
+        return all(
+            place.facts.proves(s) and place.facts.proves(extent - s - 1) for s, extent in limits
+        )
 
-    def _offsets(self, place: _Place, buffer: str, subscripts: Sequence[Index]) -> tuple[list[Index], SSAValue]:
+    def _offsets(
+        self, place: _Place, buffer: str, subscripts: Sequence[Index]
+    ) -> tuple[list[Index], SSAValue]:
         """Subscripts that are the same in every lane, and each lane's distance from there."""
         declared = self.buffers[buffer]
         fixed = {name: Index.of(0) for name in self.lets} | self.first
@@ -224,7 +248,9 @@ class VectorBody:
     def _load(self, place: _Place, buffer: str, subscripts: Sequence[Index]) -> SSAValue:
         build, dtype = place.build, self.buffers[buffer].dtype
         stride, vector = self._stride(buffer, subscripts), type_of(dtype, self.lanes)
-        mask = None if place.mask is None or self._is_inside(place, buffer, subscripts) else place.mask
+        mask = (
+            None if place.mask is None or self._is_inside(place, buffer, subscripts) else place.mask
+        )
         if mask is not place.mask:
             self.overread.add(buffer)
         first = [self._at_first(place, each) for each in subscripts]
@@ -253,7 +279,9 @@ class VectorBody:
         assert result is not None
         return result
 
-    def _store(self, place: _Place, value: SSAValue, buffer: str, subscripts: Sequence[Index]) -> None:
+    def _store(
+        self, place: _Place, value: SSAValue, buffer: str, subscripts: Sequence[Index]
+    ) -> None:
         build, declared, mask = place.build, self.buffers[buffer], place.mask
         if self._stride(buffer, subscripts) != 1:
             base, offsets = self._offsets(place, buffer, subscripts)
@@ -279,7 +307,9 @@ class VectorBody:
         build, kind, names = place.build, op.kind.data, op.buffers.data
         term = [self._vector(place, part) for part in op.term]
         if self.varying.uses_lane(op):
-            state = [self._vector(place, self._load(place, name, op.subscripts.data)) for name in names]
+            state = [
+                self._vector(place, self._load(place, name, op.subscripts.data)) for name in names
+            ]
             for name, value in zip(names, reductions.combine(build, kind, state, term)):
                 self._store(place, value, name, op.subscripts.data)
             return

@@ -113,7 +113,10 @@ def _widen_inner_buffers(loop: loops.ForOp, lanes: int, names: Namer) -> dict[st
 def _fix_extent(loop: loops.ForOp) -> None:
     """A tile stays in registers only if its subscripts are constants, so tails become tests."""
     most, name = nominal_extent(loop), loop.variable.data
-    if most is None or min(most, MOST_UNROLLED) * code_size(loop.body.block) > _LARGEST_UNROLLED_CODE:
+    if (
+        most is None
+        or min(most, MOST_UNROLLED) * code_size(loop.body.block) > _LARGEST_UNROLLED_CODE
+    ):
         loop.kind = NameAttr("serial")
         return
     if not loop.extent.terms or most > MOST_UNROLLED:

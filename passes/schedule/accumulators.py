@@ -46,7 +46,9 @@ def levels_of(nest: Nest, in_place: bool) -> list[Level]:
         level = levels.setdefault(position, Level(position, False))
         if partial is not None:
             level.fresh = True
-            level.partial.update(p for p in nest.descendants(partial) if nest.loops.index(p) >= position)
+            level.partial.update(
+                p for p in nest.descendants(partial) if nest.loops.index(p) >= position
+            )
     for loop in unplaced:
         around = [position for position in levels if position <= nest.loops.index(loop)]
         level = levels.setdefault(position := max([*around, first]), Level(position, True))

@@ -63,7 +63,9 @@ class LoopTree:
         self.stored_in: dict[Range | None, list[Placed]] = {}
         for placed in self.stages.values():
             if len(placed.path) > MAX_DEPTH:
-                message = f"{placed.name} is {len(placed.path)} loops deep, and the limit is {MAX_DEPTH}"
+                message = (
+                    f"{placed.name} is {len(placed.path)} loops deep, and the limit is {MAX_DEPTH}"
+                )
                 raise ScheduleError(message, location_of(placed.nest.stage))
             self.variables.taken.update(each.variable for each in placed.ranges)
             around = placed.context[: placed.storage_depth]
@@ -80,20 +82,37 @@ class LoopTree:
         for space, tensor in arguments:
             build.location = tensor.location
             build.insert(loops.BufferOp(space, tensor.tensor.data, tensor.shape, tensor.dtype))
-        func.body.block.add_ops(op.clone() for op in source.body.ops if isinstance(op, compute.RefuseOp))
+        func.body.block.add_ops(
+            op.clone() for op in source.body.ops if isinstance(op, compute.RefuseOp)
+        )
         self.body(build, None, None, lambda _: None)
         return func
 
     def allocate(
-        self, build: Builder, name: str, shape: Sequence[Index], dtype: DType, around: Sequence[Range]
+        self,
+        build: Builder,
+        name: str,
+        shape: Sequence[Index],
+        dtype: DType,
+        around: Sequence[Range],
     ) -> loops.BufferOp:
         return self._declare(build, self.buffers.fresh(name), shape, dtype, around)
 
     def _declare(
-        self, build: Builder, name: str, shape: Sequence[Index], dtype: DType, around: Sequence[Range]
+        self,
+        build: Builder,
+        name: str,
+        shape: Sequence[Index],
+        dtype: DType,
+        around: Sequence[Range],
     ) -> loops.BufferOp:
-        space: loops.Space = "thread" if any(r.loop.kind == "parallel" for r in around) else "shared"
-        if not any(extent.terms for extent in shape) and product(shape).const * dtype.bytes <= REGISTER_BYTES:
+        space: loops.Space = (
+            "thread" if any(r.loop.kind == "parallel" for r in around) else "shared"
+        )
+        if (
+            not any(extent.terms for extent in shape)
+            and product(shape).const * dtype.bytes <= REGISTER_BYTES
+        ):
             space = "register"
         return build.insert(loops.BufferOp(space, name, shape, dtype))
 
@@ -106,7 +125,9 @@ class LoopTree:
             if placed.storage.buffer == placed.name and placed.name not in self.plan.outputs:
                 build.location = placed.nest.stage.location
                 around = placed.context[: placed.storage_depth]
-                self._declare(build, placed.name, placed.storage.shape, placed.nest.stage.dtype, around)
+                self._declare(
+                    build, placed.name, placed.storage.shape, placed.nest.stage.dtype, around
+                )
         for prefetch in owner.nest.prefetches if owner else ():
             if owner and owner.ranges[owner.nest.position(prefetch.loop)] is loop:
                 self._prefetch(build, owner, prefetch)
@@ -121,21 +142,29 @@ class LoopTree:
         depth = owner.depth + owner.nest.position(prefetch.loop) + 1
         loop, tensor = owner.path[depth - 1], prefetch.tensor
         readers = [each for each in self.stages.values() if each.path[:depth] == owner.path[:depth]]
-        reading = any(read.tensor.data == tensor for each in readers for read in each.nest.stage.reads)
+        reading = any(
+            read.tensor.data == tensor for each in readers for read in each.nest.stage.reads
+        )
         spans = footprint(readers, tensor, depth)
         local = any(placed.local and placed.name == tensor for placed in self.stages.values())
         if not reading or local or not all(spans):
-            reason = "nothing in that loop reads it" if not reading else "its place is not known ahead"
+            reason = (
+                "nothing in that loop reads it" if not reading else "its place is not known ahead"
+            )
             message = f"cannot prefetch {tensor} at loop {loop.loop.name} of {owner.name}: {reason}"
             raise ScheduleError(message, location_of(prefetch.op))
         ahead, element = {loop.variable: var(loop.variable) + prefetch.distance}, []
         for axis, span in enumerate(span for span in spans if isinstance(span, Span)):
-            step = CACHE_LINE // self.plan.tensors[tensor].dtype.bytes if axis == len(spans) - 1 else 1
+            step = (
+                CACHE_LINE // self.plan.tensors[tensor].dtype.bytes if axis == len(spans) - 1 else 1
+            )
             name = self.variables.fresh("ahead")
             build = build.loop("serial", name, ZERO, span.extent.substitute(ahead).ceildiv(step))
             element.append(span.first.substitute(ahead) + var(name) * step)
         storage = self.storage[tensor]
-        build.create(loops.PrefetchOp, (), None, **access(storage.buffer, storage.subscripts(element)))
+        build.create(
+            loops.PrefetchOp, (), None, **access(storage.buffer, storage.subscripts(element))
+        )
 
 
 @dataclass

@@ -71,7 +71,9 @@ class Stage:
         if isinstance(loop, int):
             if loop not in range(len(self.loops)):
                 way_out = suggest("", (each.name for each in self.loops), f"loops of {self.name}")
-                raise ScheduleError(f"{self.name} has no loop at level {loop}", here(), help=way_out)
+                raise ScheduleError(
+                    f"{self.name} has no loop at level {loop}", here(), help=way_out
+                )
             loop = self.loops[loop]
         name = getattr(loop, "name", loop)
         if not isinstance(name, str):
@@ -83,7 +85,9 @@ class Stage:
         return tuple(map(self._loop, loops[0] if listed else loops))
 
     def _apply(self, primitive: str, *arguments: Any, names: Sequence[str] = ()) -> None:
-        self.schedule.apply(PRIMITIVES[primitive](self.name, list(map(_argument, arguments)), names))
+        self.schedule.apply(
+            PRIMITIVES[primitive](self.name, list(map(_argument, arguments)), names)
+        )
 
     def _make(self, primitive: str, names: Names, defaults: list[str], *arguments: Any) -> Any:
         if names is None:
@@ -115,7 +119,7 @@ class Stage:
     ) -> tuple[LoopHandle, LoopHandle]:
         """Cuts a loop into `parts` blocks, and gives (outer, inner). TVM's `split(nparts=)`.
 
-            i: 20  =>  i_outer: 4, i_inner: 5
+        i: 20  =>  i_outer: 4, i_inner: 5
         """
         name = self._loop(loop)
         defaults = [f"{name}_outer", f"{name}_inner"]
@@ -133,7 +137,7 @@ class Stage:
     ) -> tuple[LoopHandle, LoopHandle, LoopHandle, LoopHandle]:
         """Splits two loops and reorders them as TVM does. Gives the four loops in their new order.
 
-            i: 16, j: 32  =>  i_outer: 4, j_outer: 4, i_inner: 4, j_inner: 8
+        i: 16, j: 32  =>  i_outer: 4, j_outer: 4, i_inner: 4, j_inner: 8
         """
         pair = self._loops([first, second])
         defaults = [f"{name}_{part}" for part in ("outer", "inner") for name in pair]
@@ -142,7 +146,7 @@ class Stage:
     def fuse(self, *loops: LoopLike, names: Names = None) -> LoopHandle:
         """Merges loops that are directly inside each other into one, and gives it.
 
-            i: 4, j: 8  =>  i_j_fused: 32
+        i: 4, j: 8  =>  i_j_fused: 32
         """
         parts = self._loops(loops)
         return self._make("fuse", names, ["_".join([*parts, "fused"])], parts)
@@ -150,7 +154,7 @@ class Stage:
     def reorder(self, *loops: LoopLike) -> None:
         """Puts some loops in this order, in the places that they hold. The others stay.
 
-            i, j, k  =>  i, k, j        with reorder(k, j)
+        i, j, k  =>  i, k, j        with reorder(k, j)
         """
         self._apply("reorder", self._loops(loops))
 
@@ -169,7 +173,7 @@ class Stage:
     def unroll(self, loop: LoopLike) -> None:
         """Has the C compiler repeat a loop's body, up to 64 times.
 
-            serial for i  =>  unroll for i
+        serial for i  =>  unroll for i
         """
         self._apply("unroll", self._loop(loop))
 
@@ -194,14 +198,14 @@ class Stage:
     def compute_inline(self) -> None:
         """Substitutes the stage's formula wherever it is read. An output is still computed too.
 
-            B[i] = A[i] + 1; C[i] = 2 * B[i]  =>  C[i] = 2 * (A[i] + 1)
+        B[i] = A[i] + 1; C[i] = 2 * B[i]  =>  C[i] = 2 * (A[i] + 1)
         """
         self._apply("compute_inline")
 
     def reverse_compute_inline(self) -> None:
         """Folds an elementwise stage into its producer, whose loops and schedule it takes over.
 
-            B[i] = sum(A[i, k] for k); C[i] = relu(B[i])  =>  C[i] = relu(sum(A[i, k] for k))
+        B[i] = sum(A[i, k] for k); C[i] = relu(B[i])  =>  C[i] = relu(sum(A[i, k] for k))
         """
         self._apply("reverse_compute_inline")
 
@@ -219,7 +223,7 @@ class Stage:
     def reverse_compute_at(self, producer: StageLike, loop: LoopLike) -> None:
         """Computes, in each iteration of a producer's loop, the part that has just become possible.
 
-            for i: B[i]; for i: C[i] = 2 * B[i]  =>  for i: (B[i]; C[i] = 2 * B[i])
+        for i: B[i]; for i: C[i] = 2 * B[i]  =>  for i: (B[i]; C[i] = 2 * B[i])
         """
         self._at("reverse_compute_at", producer, loop)
 
@@ -260,7 +264,9 @@ class Stage:
         stages = readers if isinstance(readers, list | tuple) else [readers]
         if names is None:
             names = [Namer(self.schedule.plan.tensors).fresh(f"{self.name}_cache")]
-        self._apply("cache_read", [self.schedule[each].name for each in stages], layout, along, names=names)
+        self._apply(
+            "cache_read", [self.schedule[each].name for each in stages], layout, along, names=names
+        )
         return self.schedule[names[0]]
 
     def cache_write(self, loop: LoopLike | None = None) -> None:
@@ -288,35 +294,35 @@ class Stage:
     def transform_layout(self, layout: Sequence[Any]) -> None:
         """Stores a temporary's axes in this order. `[axis, n]` is the axis's number of blocks of n.
 
-            B[k, j]  =>  B[j // 64, k, j % 64]        with [[1, 64], 0, 1]
+        B[k, j]  =>  B[j // 64, k, j % 64]        with [[1, 64], 0, 1]
         """
         self._apply("transform_layout", layout)
 
     def prefetch(self, tensor: StageLike, loop: LoopLike, distance: int = 1) -> None:
         """Asks for the part of a tensor that a loop will read `distance` iterations later.
 
-            for i: Y[i] = X[i]  =>  for i: (prefetch X[i + 1]; Y[i] = X[i])
+        for i: Y[i] = X[i]  =>  for i: (prefetch X[i + 1]; Y[i] = X[i])
         """
         self._apply("prefetch", self.schedule[tensor].name, self._loop(loop), distance)
 
     def copy_transform(self, other: StageLike) -> None:
         """Gives this stage the splits, order and loop kinds that another has now.
 
-            B: i, j  and  C: i_outer, j, i_inner  =>  B: i_outer, j, i_inner
+        B: i, j  and  C: i_outer, j, i_inner  =>  B: i_outer, j, i_inner
         """
         self._apply("copy_transform", self.schedule[other].name)
 
     def share_buffer_with(self, other: StageLike) -> None:
         """Stores this stage and another of its shape in one buffer, if no needed value is lost.
 
-            B[i] = ...; C[i] = 2 * B[i]  =>  B[i] = ...; B[i] = 2 * B[i]
+        B[i] = ...; C[i] = 2 * B[i]  =>  B[i] = ...; B[i] = 2 * B[i]
         """
         self._apply("share_buffer_with", self.schedule[other].name)
 
     def ctrl_depend(self, other: StageLike) -> None:
         """Runs this stage after another that it does not read.
 
-            B; C  =>  C; B        with B.ctrl_depend(C)
+        B; C  =>  C; B        with B.ctrl_depend(C)
         """
         self._apply("ctrl_depend", self.schedule[other].name)
 

@@ -45,7 +45,9 @@ def _iterations(placed: Placed, reducing: bool) -> tuple[tuple[str, ...], Condit
         assert inner.parent is not None
         conditions += host.entry + [c for r in own[: own.index(inner.parent)] for c in r.conditions]
         inner, host = host, host.host
-    ranges = [r for r, loop in zip(placed.ranges, placed.nest.loops) if reducing or not loop.reduces]
+    ranges = [
+        r for r, loop in zip(placed.ranges, placed.nest.loops) if reducing or not loop.reduces
+    ]
     for each in ranges:
         conditions += [var(each.variable), each.extent - var(each.variable) - 1]
     conditions += [guard.inequality for guard in placed.guards if reducing or not guard.reduces]
@@ -89,10 +91,14 @@ def _read(
     for axis, (subscript, extent) in enumerate(zip(read.subscripts.data, shape)):
         if not subscript.is_affine:
             variables += (f"{axis}\0anywhere",)
-        subscripts.append(subscript.substitute(values) if subscript.is_affine else var(variables[-1]))
+        subscripts.append(
+            subscript.substitute(values) if subscript.is_affine else var(variables[-1])
+        )
         inside += [subscripts[-1], extent - subscripts[-1] - 1]
     domain = all_of(domain, conditions, *inside)
-    return Access(variables, domain, read.tensor.data, tuple(subscripts), placed.name, placed.element)
+    return Access(
+        variables, domain, read.tensor.data, tuple(subscripts), placed.name, placed.element
+    )
 
 
 def _shared(a: Sequence[Range], b: Sequence[Range]) -> list[SharedLoop]:
@@ -162,7 +168,9 @@ class Prover:
                 raise _misplaced(placed, witness)
         if self.plan.is_recurrence(nest) and nest.history:
             self._prove_recurrence(placed)
-        for consumer in (self.stages[n] for n in self.plan.consumers(nest.name) if n in self.stages):
+        for consumer in (
+            self.stages[n] for n in self.plan.consumers(nest.name) if n in self.stages
+        ):
             if consumer not in placed.readers and _shared(placed.path, consumer.path):
                 self._prove_pair(placed, consumer)
 
@@ -194,7 +202,9 @@ class Prover:
                 spatial = [r for r in placed.path if r.variable in write.variables]
                 shared = _shared(spatial, spatial)
             pair = _without_free_axes(placed, write, read, shared)
-            if found := dependences.unwritten_read(*pair, tie=False, local=placed.depth * placed.local):
+            if found := dependences.unwritten_read(
+                *pair, tie=False, local=placed.depth * placed.local
+            ):
                 raise self._reordered(placed, found)
 
     def _reordered(self, placed: Placed, found: dependences.Witness) -> ScheduleError:
@@ -216,7 +226,9 @@ class Prover:
             write = _write(producer)
             if found := dependences.unwritten_read(write, read, shared, tie=not unfinished):
                 moved = _moved(producer, consumer)
-                witness = f"{found.sizes}{found.first} would read {found.element} before it is written."
+                witness = (
+                    f"{found.sizes}{found.first} would read {found.element} before it is written."
+                )
                 raise _misplaced(moved, witness, moved is producer)
 
     def _prove_sharing(self, sharing: Sharing) -> None:
@@ -248,7 +260,9 @@ class Prover:
         except Undecided:
             found = dependences.Witness("", "", "")
         if found:
-            verb = "writes" if use.stage == use.tensor and use.subscripts == use.instance else "reads"
+            verb = (
+                "writes" if use.stage == use.tensor and use.subscripts == use.instance else "reads"
+            )
             raise ScheduleError(
                 f"{use.tensor} and {second.name} cannot share a buffer",
                 location_of(sharing.op),
@@ -261,9 +275,16 @@ class Prover:
         """Stores only the live steps of each recurrence whose later readers want the last ones."""
         for nest, placed in self.stages.items():
             private = nest.name not in self.plan.outputs and nest not in self.sharing
-            if private and not placed.context and not placed.merged and self.plan.is_recurrence(nest):
+            if (
+                private
+                and not placed.context
+                and not placed.merged
+                and self.plan.is_recurrence(nest)
+            ):
                 for axis in range(len(placed.element)):
-                    if (window := self._live_steps(placed, axis)) and _can_fold(placed, axis, window):
+                    if (window := self._live_steps(placed, axis)) and _can_fold(
+                        placed, axis, window
+                    ):
                         placed.storage.windows[axis] = window
                         break
 
@@ -285,7 +306,9 @@ def _can_fold(placed: Placed, axis: int, window: int) -> bool:
 
     def folded(access: Access) -> Access:
         subscripts = enumerate(access.subscripts)
-        return replace(access, subscripts=tuple(s % window if s and at == axis else s for at, s in subscripts))
+        return replace(
+            access, subscripts=tuple(s % window if s and at == axis else s for at, s in subscripts)
+        )
 
     shared = _shared(_finishing(placed), placed.path)
     later = dependences.primed_index(placed.element[axis], write.variables)
@@ -316,7 +339,11 @@ def _without_free_axes(
     related = set(carried)
     for loop in placed.nest.loops * len(placed.region):
         related |= loop.axes if loop.axes & related else set()
-    free = {r.variable for r, loop in zip(placed.ranges, placed.nest.loops) if not loop.reduces and not loop.axes & related}
+    free = {
+        r.variable
+        for r, loop in zip(placed.ranges, placed.nest.loops)
+        if not loop.reduces and not loop.axes & related
+    }
 
     def reduced(access: Access) -> Access:
         return replace(
@@ -325,7 +352,9 @@ def _without_free_axes(
                 mapped(access.domain, lambda e: TRUE if e.vars & free else e),
                 *(all_of(var(name), -var(name)) for name in free),
             ),
-            subscripts=tuple(s if n in related else None for s, n in zip(access.subscripts, placed.region)),
+            subscripts=tuple(
+                s if n in related else None for s, n in zip(access.subscripts, placed.region)
+            ),
         )
 
     return reduced(write), reduced(read), [loop for loop in shared if loop.variable not in free]
@@ -344,7 +373,11 @@ def _moved(producer: Placed, consumer: Placed) -> Placed:
 def _misplaced(placed: Placed, witness: str, is_producer: bool = False) -> ScheduleError:
     site = placed.nest.site
     assert site is not None and site.loop is not None
-    name, host, loop = placed.name, site.host.name, site.host.loops[site.host.position(site.loop)].name
+    name, host, loop = (
+        placed.name,
+        site.host.name,
+        site.host.loops[site.host.position(site.loop)].name,
+    )
     way_out = f"try a loop further out, or {host}.compute_at({name}, loop)."
     if is_producer and site.mode != "compute_at":
         way_out = f"{name}.compute_at({host}, {loop}) computes the part of {name} that each iteration needs."
@@ -353,5 +386,7 @@ def _misplaced(placed: Placed, witness: str, is_producer: bool = False) -> Sched
 
 
 def _last_primitive(placed: Placed, primitive: str | None = None) -> Location | None:
-    ops: list[PrimitiveOp] = [op for op in placed.nest.history if primitive in (None, op.primitive())]
+    ops: list[PrimitiveOp] = [
+        op for op in placed.nest.history if primitive in (None, op.primitive())
+    ]
     return location_of(ops[-1] if ops else placed.nest.stage)

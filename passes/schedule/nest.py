@@ -168,7 +168,9 @@ class Nest:
     ) -> tuple[Loop, Loop]:
         # Threads go with the outer part and lanes with the inner.
         outer = replace(loop, name=names[0], kind="serial" if loop.kind == "vector" else loop.kind)
-        inner = replace(loop, name=names[1], kind="serial" if loop.kind == "parallel" else loop.kind)
+        inner = replace(
+            loop, name=names[1], kind="serial" if loop.kind == "parallel" else loop.kind
+        )
         self._replace(Step(primitive, (loop,), (outer, inner), factor, tail, op), [loop])
         return outer, inner
 
@@ -213,7 +215,9 @@ class Nest:
         for step in (step for step in other.steps if step.old[0] in twins):
             old = tuple(twins[loop] for loop in step.old)
             axes = frozenset().union(*(loop.axes for loop in old))
-            twins |= {loop: replace(loop, name=namer.fresh(loop.name), axes=axes) for loop in step.new}
+            twins |= {
+                loop: replace(loop, name=namer.fresh(loop.name), axes=axes) for loop in step.new
+            }
             self.steps.append(replace(step, old=old, new=tuple(twins[loop] for loop in step.new)))
         for loop in twins:
             twins[loop].kind = loop.kind

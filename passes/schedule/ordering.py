@@ -65,17 +65,25 @@ class Ordering:
                 continue
             if (a.stage.shape, a.stage.dtype, a.layout) != (b.stage.shape, b.stage.dtype, b.layout):
                 raise ScheduleError(
-                    f"{a.name} and {b.name} cannot share a buffer", location_of(op),
+                    f"{a.name} and {b.name} cannot share a buffer",
+                    location_of(op),
                     help="they need the same shape, type and layout.",
                 )
-            members = {n for each in (a, b) for n in (groups[each].writers if each in groups else [each])}
+            members = {
+                n for each in (a, b) for n in (groups[each].writers if each in groups else [each])
+            }
             groups |= dict.fromkeys(members, Sharing([n for n in live if n in members], op))
         return list({id(group): group for group in groups.values()}.values())
 
     def _order_writers(self, members: list[Nest], op: Operation) -> Sharing:
         outputs = [nest for nest in members if nest.name in self.plan.outputs]
         # Sharing by a schedule alone must leave each output with the value that it has without.
-        visible = [n for n in members if n in outputs or any(n.stage.buffer and n.stage.buffer == o.stage.buffer for o in outputs)]
+        visible = [
+            n
+            for n in members
+            if n in outputs
+            or any(n.stage.buffer and n.stage.buffer == o.stage.buffer for o in outputs)
+        ]
         for a, b in combinations(visible, 2):
             if not a.stage.buffer or a.stage.buffer != b.stage.buffer:
                 raise ScheduleError(
@@ -93,7 +101,13 @@ class Ordering:
         writers: list[Nest] = []
         waiting = sorted(members, key=lambda nest: nest in visible)
         while waiting:
-            writers.append(next(n for n in waiting if not any(self.precedes(m, n) for m in waiting if m is not n)))
+            writers.append(
+                next(
+                    n
+                    for n in waiting
+                    if not any(self.precedes(m, n) for m in waiting if m is not n)
+                )
+            )
             waiting.remove(writers[-1])
         if visible and writers[-1] not in visible:
             raise _overwritten(outputs[-1], writers[-1], "the caller", op)

@@ -58,7 +58,9 @@ class Placer:
         """A vector reduction keeps a partial result for each lane, not for each iteration."""
         for loop in [loop for loop in nest.loops if loop.reduces and loop.kind == "vector"]:
             assert nest.reduction is not None
-            lanes = self.target.vector_bytes // max(t.bytes for t in reductions.state_types(nest.reduction))
+            lanes = self.target.vector_bytes // max(
+                t.bytes for t in reductions.state_types(nest.reduction)
+            )
             extent = nest.extents(nest.axis_extents)[loop].value
             if extent is None or extent > 4 * lanes:
                 names = [nest.namer().fresh(f"{loop.name}_{part}") for part in ("outer", "inner")]
@@ -128,8 +130,10 @@ class Placer:
             raise ScheduleError(f"{refusal}: nothing in that loop reads it", help=way_out)
         for consumer in inside:
             late = any(read.tensor.data == nest.name for read in consumer.formula.result_reads)
-            if late and consumer.depth + consumer.opens < len(placed.context) and (
-                consumer.path[: len(placed.context)] == placed.context
+            if (
+                late
+                and consumer.depth + consumer.opens < len(placed.context)
+                and (consumer.path[: len(placed.context)] == placed.context)
             ):
                 legal = (each.name for each in consumer.nest.loops[: consumer.opens])
                 raise ScheduleError(
@@ -186,7 +190,9 @@ class Placer:
         extents = placed.nest.extents(placed.extents)
         for own, shared in zip(placed.nest.loops, placed.merged):
             if extents[own] != shared.extent:
-                mismatch = f"{own.name} runs {extents[own]} times, {shared.loop.name} {shared.extent}"
+                mismatch = (
+                    f"{own.name} runs {extents[own]} times, {shared.loop.name} {shared.extent}"
+                )
                 raise ScheduleError(f"{refusal}: {mismatch}", help=way_out)
         if placed.opens < count:
             raise ScheduleError(f"{refusal}: one of them is inside its reduction", help=way_out)
@@ -208,7 +214,9 @@ class Placer:
         for name, extent in placed.extents.items():
             if extent != nest.axis_extents[name] or extent.vars - set(self.plan.func.sizes.data):
                 placed.extents[name] = outer.simplify(maximum(extent, 0))
-        namer = Namer([*self.plan.func.sizes.data, *(r.variable for r in placed.context + placed.merged)])
+        namer = Namer(
+            [*self.plan.func.sizes.data, *(r.variable for r in placed.context + placed.merged)]
+        )
         names = {loop: shared.variable for loop, shared in zip(nest.loops, placed.merged)}
         names |= {loop: namer.fresh(loop.name) for loop in nest.loops[len(placed.merged) :]}
         extents, offsets, guards = nest.expand(placed.extents, names)
@@ -221,7 +229,10 @@ class Placer:
             value, extent = placed.values[loop.name], nest.axis_extents[loop.name]
             if spans[loop.name] == (0, extent - 1) and not extent.vars & set(spans):
                 continue
-            guards += [Guard(value), Guard(extent.substitute(placed.values) - value - 1, loop.reduces)]
+            guards += [
+                Guard(value),
+                Guard(extent.substitute(placed.values) - value - 1, loop.reduces),
+            ]
         placed.guards = _needed(guards, facts_of(placed.ranges, outer))
         merging = [g for g in self._guests[nest] if g.site and g.site.mode == "compute_at_schedule"]
         fixed = max([len(placed.merged), *map(_merged_count, merging)]) - len(placed.merged)

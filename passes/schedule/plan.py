@@ -76,7 +76,9 @@ class Plan:
 
     def tensor(self, name: str) -> Tensor:
         if name not in self.tensors:
-            raise ScheduleError(f"unknown tensor {name}", help=suggest(name, self.tensors, "tensors"))
+            raise ScheduleError(
+                f"unknown tensor {name}", help=suggest(name, self.tensors, "tensors")
+            )
         return self.tensors[name]
 
     def nest(self, name: str) -> Nest:
@@ -192,7 +194,7 @@ class Plan:
 
     def _inline(self, nest: Nest) -> None:
         formula, size = Formula(nest.stage, None), sum(1 for _ in nest.stage.walk())
-        for read in self.reads_of(nest.name):
+        for read in self._without_twins(self.reads_of(nest.name)):
             self._inlined_ops += size
             if self._inlined_ops > MAX_INLINED_OPS:
                 raise ScheduleError(
@@ -213,6 +215,20 @@ class Plan:
             erase(read)
         nest.inlined = True
 
+    def _without_twins(self, reads: list[compute.ReadOp]) -> list[compute.ReadOp]:
+        """Merges equal reads in one block, so that a formula is not copied twice."""
+        firsts: dict[object, compute.ReadOp] = {}
+        for read in reads:
+            first = firsts.setdefault(key := (read.parent, read.subscripts), read)
+            if first is not read:
+                firsts[key], twin = (
+                    (first, read) if first.is_before_in_block(read) else (read, first)
+                )
+                twin.result.replace_all_uses_with(firsts[key].result)
+                del self._reads[twin.tensor.data][twin]
+                erase(twin)
+        return list(firsts.values())
+
     def _reverse_compute_inline(self, nest: Nest, op: PrimitiveOp) -> None:
         producer = self.elementwise_producer(nest)
         if producer is None:
@@ -221,8 +237,14 @@ class Plan:
                 help=f"{nest.name} must have no reduction, and be the only reader of a stage of its"
                 " own shape that is not an output, unconditionally and at its own indices.",
             )
-        if nest.steps or nest.site or any(n.site and n.site.host is nest for n in self.nests.values()):
-            raise ScheduleError(f"cannot fold {nest.name} into {producer.name} once it has a schedule")
+        if (
+            nest.steps
+            or nest.site
+            or any(n.site and n.site.host is nest for n in self.nests.values())
+        ):
+            raise ScheduleError(
+                f"cannot fold {nest.name} into {producer.name} once it has a schedule"
+            )
         # The producer's ops stay as they are, so that its loops still name their axes.
         stage, result = producer.stage, producer.stage.body.block.last_op
         assert isinstance(result, compute.YieldOp)
@@ -245,7 +267,9 @@ class Plan:
         self.nests[producer.name], self.tensors[producer.name] = producer, stage
         producer.history.append(op)
         for pairs in (self.orderings, self.sharings):
-            pairs[:] = [(producer if a is nest else a, producer if b is nest else b, o) for a, b, o in pairs]
+            pairs[:] = [
+                (producer if a is nest else a, producer if b is nest else b, o) for a, b, o in pairs
+            ]
 
     def elementwise_producer(self, nest: Nest) -> Nest | None:
         """A stage that only this one reads, element for element; a reduction if there is one."""
@@ -271,13 +295,17 @@ class Plan:
             if reader not in self.consumers(tensor):
                 raise ScheduleError(
                     f"{reader.name} does not read {tensor}, or is {tensor} itself",
-                    help=suggest("", (n.name for n in self.consumers(tensor)), f"readers of {tensor}"),
+                    help=suggest(
+                        "", (n.name for n in self.consumers(tensor)), f"readers of {tensor}"
+                    ),
                 )
         if not wanted:
             raise ScheduleError(f"no stage reads {tensor}")
         stages = [reader.stage for reader in wanted]
         reads = [read for read in self.reads_of(tensor) if stage_of(read) in stages]
-        reads = [r for r in reads if along is None or any(along in s.vars for s in r.subscripts.data)]
+        reads = [
+            r for r in reads if along is None or any(along in s.vars for s in r.subscripts.data)
+        ]
         if not reads:
             raise ScheduleError(f"no read of {tensor} moves with an axis {along}")
         namer = Namer(self.func.sizes.data)

@@ -27,7 +27,9 @@ from cinn_dialects.passes.schedule.ranges import Range, extreme, facts_of
 def box(placed: Placed, depth: int) -> dict[str, Span]:
     """The values that each axis takes in one iteration of the first `depth` loops."""
     inner = placed.path[depth:]
-    fixed = {axis for each in placed.ranges[: max(depth - placed.depth, 0)] for axis in each.loop.axes}
+    fixed = {
+        axis for each in placed.ranges[: max(depth - placed.depth, 0)] for axis in each.loop.axes
+    }
     for own in placed.nest.loops[: min(len(placed.merged), depth)]:
         fixed |= own.axes
     spans: dict[str, Span] = {}
@@ -90,7 +92,9 @@ def needed(placed: Placed, readers: Sequence[Placed]) -> dict[str, Span]:
     region, facts = dict(placed.region), facts_of(placed.context)
     carried = carried_axes(placed.nest.stage)
     looping = {each.variable for each in placed.context}
-    for (name, whole), span in zip(placed.region.items(), footprint(readers, placed.name, placed.depth)):
+    for (name, whole), span in zip(
+        placed.region.items(), footprint(readers, placed.name, placed.depth)
+    ):
         if span is None or name in carried:
             continue
         first, last = map(facts.simplify, span)

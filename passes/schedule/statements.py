@@ -34,7 +34,12 @@ class Tree(Protocol):
     variables: Namer
 
     def allocate(
-        self, build: Builder, name: str, shape: Sequence[Index], dtype: DType, around: Sequence[Range]
+        self,
+        build: Builder,
+        name: str,
+        shape: Sequence[Index],
+        dtype: DType,
+        around: Sequence[Range],
     ) -> loops.BufferOp: ...
 
     def body(self, build: Builder, loop: Range, owner: Placed, rest: Body) -> None: ...
@@ -68,7 +73,9 @@ class _Lowering(Copier):
         inner = self.inside(self.build)
         for name, extent in inner.renamed_axes(op):
             short = (extent.value or _LONGEST_UNROLLED + 1) <= _LONGEST_UNROLLED
-            inner = inner.inside(inner.build.loop("unroll" if short else "serial", name, ZERO, extent))
+            inner = inner.inside(
+                inner.build.loop("unroll" if short else "serial", name, ZERO, extent)
+            )
         if op.filter.blocks:
             inner = inner.inside(inner.build.when(inner.value(compute.yielded(op.filter))))
         inner.build.update(kind, state, [], inner.term(op))
@@ -77,7 +84,9 @@ class _Lowering(Copier):
     def term(self, op: compute.ReduceOp) -> list[SSAValue]:
         term = [self.value(compute.yielded(op.body))]
         for dtype in reductions.state_types(op)[1:]:
-            term.append(self.build.cast(self.build.index(self.index(reductions.position(op))), dtype))
+            term.append(
+                self.build.cast(self.build.index(self.index(reductions.position(op))), dtype)
+            )
         return term
 
 
@@ -115,15 +124,21 @@ class StageBuilder:
         self.tree = tree
         self.reduction = placed.nest.reduction
         self.kind = self.reduction.kind.data if self.reduction else ""
-        self.types = reductions.state_types(self.reduction) if self.reduction else [placed.nest.stage.dtype]
+        self.types = (
+            reductions.state_types(self.reduction) if self.reduction else [placed.nest.stage.dtype]
+        )
         self.own = State([placed.storage.buffer], placed.storage.subscripts(placed.element), False)
         self.scattered = self._scattered_loops()
 
     def build(self, build: Builder) -> None:
         build.location = self.placed.nest.stage.location
-        self._from(guarded(build, self.placed.entry), len(self.placed.merged), None, self.placed.levels)
+        self._from(
+            guarded(build, self.placed.entry), len(self.placed.merged), None, self.placed.levels
+        )
 
-    def _from(self, build: Builder, position: int, state: State | None, levels: list[Level]) -> None:
+    def _from(
+        self, build: Builder, position: int, state: State | None, levels: list[Level]
+    ) -> None:
         """Builds all that lies inside the first `position` loops."""
         placed = self.placed
         in_place = self.reduction and state is None and position == placed.opens
@@ -140,7 +155,9 @@ class StageBuilder:
                 _open(build, loop, loop.loop.kind),
                 loop,
                 placed,
-                lambda inner: self._from(guarded(inner, loop.conditions), position + 1, state, levels),
+                lambda inner: self._from(
+                    guarded(inner, loop.conditions), position + 1, state, levels
+                ),
             )
 
     def _in_place(self, build: Builder, position: int, levels: list[Level]) -> None:
@@ -153,7 +170,9 @@ class StageBuilder:
             inner = self._nest(build, spatial, exact=True)
             _store(inner, [self._finished(inner, _load(inner, self.own, self.types))], self.own)
 
-    def _level(self, build: Builder, level: Level, outer: State | None, levels: list[Level]) -> None:
+    def _level(
+        self, build: Builder, level: Level, outer: State | None, levels: list[Level]
+    ) -> None:
         placed = self.placed
         inside = placed.ranges[level.position :]
         ranges = [each for each in inside if not each.loop.reduces or each.loop in level.partial]
@@ -206,13 +225,17 @@ class StageBuilder:
         partial, dtype = value, self.types[0]
 
         def merged(inner: Builder) -> SSAValue:
-            return reductions.combine(inner, self.kind, _load(inner, self.own, self.types), [partial])[0]
+            return reductions.combine(
+                inner, self.kind, _load(inner, self.own, self.types), [partial]
+            )[0]
 
         if level.fresh:
             value = _choose(build, first, dtype, lambda _: partial, merged)
         if self.placed.formula.result is self.reduction.result:
             return value
-        return _choose(build, last, dtype, lambda inner: self._finished(inner, [value]), lambda _: value)
+        return _choose(
+            build, last, dtype, lambda inner: self._finished(inner, [value]), lambda _: value
+        )
 
     def _tile(self, build: Builder, ranges: list[Range], position: int) -> State:
         placed = self.placed
@@ -230,7 +253,11 @@ class StageBuilder:
 
     def _masks_only_missing_elements(self, ranges: Sequence[Range]) -> bool:
         """Whether each lane that a tile's update skips is past the tensor's edge, and so unused."""
-        if not self.reduction or self.reduction.filter.blocks or any(r.loop.reduces for r in ranges):
+        if (
+            not self.reduction
+            or self.reduction.filter.blocks
+            or any(r.loop.reduces for r in ranges)
+        ):
             return False
         lanes = {each.variable for each in ranges if each.loop.kind == "vector"}
         return not any(g.reduces and g.inequality.vars & lanes for g in self.placed.guards)
@@ -243,12 +270,18 @@ class StageBuilder:
         if exact:
             names = {each.variable for each in ranges}
             spatial = [guard for guard in self.placed.guards if not guard.reduces]
-            guards = [g._replace(padded=frozenset()) for g in spatial if g.padded or g.inequality.vars & names]
+            guards = [
+                g._replace(padded=frozenset())
+                for g in spatial
+                if g.padded or g.inequality.vars & names
+            ]
             build = guarded(build, tighten(copies, guards))
         for each in copies:
             # Threads cannot merge their partial results into one element at once.
             racing = merging and each.loop.reduces and each.loop.kind == "parallel"
-            build = guarded(_open(build, each, "serial" if racing else each.loop.kind), each.conditions)
+            build = guarded(
+                _open(build, each, "serial" if racing else each.loop.kind), each.conditions
+            )
         return build
 
     def _lowering(self, build: Builder) -> _Lowering:
@@ -283,7 +316,10 @@ class StageBuilder:
             lowering = lowering.inside(inner)
         build, reduction = lowering.build, self.reduction
         if as_identity:
-            sides = (lambda b: lowering.inside(b).term(reduction)[0], lambda b: _identity(b, reduction)[0])
+            sides = (
+                lambda b: lowering.inside(b).term(reduction)[0],
+                lambda b: _identity(b, reduction)[0],
+            )
             term = [_choose(build, as_identity, self.types[0], *sides)]
         else:
             term = lowering.term(reduction)
@@ -296,7 +332,9 @@ class StageBuilder:
         innermost = max([placed.opens, *(level.position for level in placed.levels)])
         for part, key in placed.formula.scatter_keys.items():
             value = placed.values[key.axis]
-            at = max((n for n, r in enumerate(placed.ranges) if r.variable in value.vars), default=-1)
+            at = max(
+                (n for n, r in enumerate(placed.ranges) if r.variable in value.vars), default=-1
+            )
             if at < innermost or any(guard.padded for guard in placed.guards):
                 continue
             loop, inside = placed.ranges[at], placed.ranges[at + 1 :]
@@ -305,14 +343,20 @@ class StageBuilder:
             alone = not any(loop.variable in other.vars for other in others)
             hosts = any(map(self.tree.has_guests, (loop, *inside))) or placed.nest.prefetches
             if alone and not hosts and loop.ordered and value.stride(loop.variable) == 1:
-                if not any(other.variable in e.vars for other in found.values() for e in (value, loop.start, loop.stop)):
+                if not any(
+                    other.variable in e.vars
+                    for other in found.values()
+                    for e in (value, loop.start, loop.stop)
+                ):
                     found[part] = loop
         return found
 
     def _scatter(self, lowering: _Lowering, key: ScatterKey, loop: Range) -> Builder:
-        build, name = lowering.build, loop.variable
+        key_value = lowering.value(key.value)
+        # A block of its own keeps the variable from the nests that follow and use the same name.
+        build, name = lowering.build.when(lowering.build.test([])), loop.variable
         offset = build.index(lowering.index(key.index) - var(name))
-        build.let(name, build.apply("sub", build.cast(lowering.value(key.value), I64), offset))
+        build.let(name, build.apply("sub", build.cast(key_value, I64), offset))
         inner = guarded(build, [var(name) - loop.start, loop.stop - var(name) - 1])
         return guarded(inner, loop.conditions)
 

@@ -51,7 +51,11 @@ class _Printer:
             self.line("(void)workspace, (void)threads;")
             self.block(self.func.body.block)
             self.line("return status;")
-        parts = ["#include <stdint.h>", *self.code.helpers.definitions.values(), "\n".join(self.lines)]
+        parts = [
+            "#include <stdint.h>",
+            *self.code.helpers.definitions.values(),
+            "\n".join(self.lines),
+        ]
         return "\n\n".join(parts) + "\n"
 
     def line(self, text: str) -> None:
@@ -79,7 +83,11 @@ class _Printer:
             if isinstance(op, compute.YieldOp) and result:
                 lanes = lanes_of(op.values[0])
                 is_mask = lanes and dtype_of(op.values[0]) is BOOL
-                text = self.code.mask(operands[0], result.dtype, lanes) if is_mask else operands[0].text
+                text = (
+                    self.code.mask(operands[0], result.dtype, lanes)
+                    if is_mask
+                    else operands[0].text
+                )
                 self.line(f"{result.text} = {_bare(text)};")
             else:
                 self.statement(op, operands)
@@ -90,7 +98,9 @@ class _Printer:
         if isinstance(op, arith.ConstantOp):
             return
         user = result.get_user_of_unique_use()
-        local = user is not None and user.parent is op.parent and not isinstance(op, compute.CheckedOp)
+        local = (
+            user is not None and user.parent is op.parent and not isinstance(op, compute.CheckedOp)
+        )
         if local and len(code.text) <= _LONGEST_INLINED:
             self.waiting[result] = None
         else:
@@ -112,9 +122,13 @@ class _Printer:
         elif isinstance(op, loops.BufferOp):
             self.buffer(op)
         elif isinstance(op, compute.LetOp):
-            self.line(f"const int64_t {code.indices.name(op.variable.data)} = {_bare(operands[0].text)};")
+            self.line(
+                f"const int64_t {code.indices.name(op.variable.data)} = {_bare(operands[0].text)};"
+            )
         elif isinstance(op, compute.RefuseOp):
-            self.line(f"if {code.condition(op.condition.data)} return {code.signature.status_of(op)};")
+            self.line(
+                f"if {code.condition(op.condition.data)} return {code.signature.status_of(op)};"
+            )
         elif isinstance(op, loops.PrefetchOp):
             # The address may lie outside the buffer, so it is computed as an integer.
             buffer = code.buffers[op.buffer.data]
@@ -141,7 +155,9 @@ class _Printer:
         name, element = self.code.names.of("tensor", op.buffer.data), scalar_type(op.dtype)
         if op.space.data == "register":
             count = max(product(op.shape).const, 1)
-            self.line(f"{element} {name}[{count}] __attribute__((aligned(64))){' = {0}' if op.zeroed else ''};")
+            self.line(
+                f"{element} {name}[{count}] __attribute__((aligned(64))){' = {0}' if op.zeroed else ''};"
+            )
         elif op.space.data in ("shared", "thread"):
             if op.placement is None:
                 raise unprintable(op)
@@ -155,8 +171,14 @@ class _Printer:
         alone = len(shared) == 1 and shared[0].kind.data == "parallel" and shared[0].extent.terms
         worth = f" if({spell.index(shared[0].extent)} > 1)" if alone else ""
         # Private copies let the compiler keep the pointers and sizes in registers.
-        tensors = {n for each in op.walk() for n in loops.buffers_of(each)} - set(loops.declarations(op))
-        copied = [self.code.names.of("tensor", n) for n in sorted(tensors) if self.code.buffers[n].space.data != "register"]
+        tensors = {n for each in op.walk() for n in loops.buffers_of(each)} - set(
+            loops.declarations(op)
+        )
+        copied = [
+            self.code.names.of("tensor", n)
+            for n in sorted(tensors)
+            if self.code.buffers[n].space.data != "register"
+        ]
         private = f" firstprivate({', '.join(copied)})" if copied else ""
         self.line(f"#pragma omp parallel num_threads(threads){worth}{private}")
         with self.braces(""):
@@ -168,9 +190,15 @@ class _Printer:
 
     def loop(self, op: loops.ForOp) -> None:
         spell, kind = self.code.indices, op.kind.data
-        name, start, stop = spell.name(op.variable.data), spell.index(op.start.data), spell.index(op.stop.data)
+        name, start, stop = (
+            spell.name(op.variable.data),
+            spell.index(op.start.data),
+            spell.index(op.stop.data),
+        )
         if kind == "parallel":
-            self.line(f"#pragma omp for schedule({'dynamic' if 'uneven' in op.attributes else 'static'}) nowait")
+            self.line(
+                f"#pragma omp for schedule({'dynamic' if 'uneven' in op.attributes else 'static'}) nowait"
+            )
         elif kind == "unroll":
             self.line(f"#pragma GCC unroll {min(op.extent.value or 8, 64)}")
         with self.braces(f"for (int64_t {name} = {start}; {name} < {stop}; ++{name})"):
@@ -179,7 +207,9 @@ class _Printer:
     def branch(self, op: compute.IfOp, condition: str) -> None:
         result = None
         for value in op.results:
-            result = self.values[value] = Code(self.code.names.temporary(), self.code.type_for(value))
+            result = self.values[value] = Code(
+                self.code.names.temporary(), self.code.type_for(value)
+            )
             self.line(f"{self.code.helpers.type(result.dtype, lanes_of(value))} {result.text};")
         with self.braces(f"if ({_bare(condition)})"):
             self.block(op.then.block, result)

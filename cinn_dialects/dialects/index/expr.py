@@ -175,7 +175,11 @@ class Index:
                 total += coefficient
                 continue
             others = [factor for factor in atom.args if name not in factor.vars]
-            if atom.kind != "mul" or len(others) != len(atom.args) - 1 or var(name) not in atom.args:
+            if (
+                atom.kind != "mul"
+                or len(others) != len(atom.args) - 1
+                or var(name) not in atom.args
+            ):
                 return None
             total += product(others) * coefficient
         return total

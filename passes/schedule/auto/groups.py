@@ -16,6 +16,7 @@ from cinn_dialects.passes.schedule.plan import Plan
 
 # Each member is one more nest in a loop body, and regions grow with the length of a chain.
 _MOST_MEMBERS = 24
+_MOST_CHANNELS = 8
 
 
 @dataclass
@@ -40,8 +41,12 @@ class Group:
         return next((each for each in (self.root, *self.members) if each.work.name == name), None)
 
 
-def new_group(work: Work) -> Group:
+def new_group(work: Work, movable: Collection[str]) -> Group:
     axes = [axis for axis in work.spatial if work.extents[axis] > 1]
+    # A few channels that share one producer's values go inside the rows, so that it can follow.
+    followed = {axis for read in work.reads if read.tensor in movable for axis in read.axes}
+    channels = [a for a in axes[:-1] if a not in followed and work.extents[a] <= _MOST_CHANNELS]
+    axes = [axis for axis in axes[:-1] if axis not in channels] + axes[-1:]
     return Group(Member(work, axes))
 
 
@@ -50,15 +55,25 @@ def follow(reader: Member, reads: list[Read], work: Work) -> Member:
     member = Member(work, [], set(reader.halos))
     for depth, axis in enumerate(reader.axes):
         places = {
-            tuple((at, s) for at, s in enumerate(read.subscripts) if axis in s.vars) for read in reads
+            tuple((at, s) for at, s in enumerate(read.subscripts) if axis in s.vars)
+            for read in reads
         }
-        if any(len(place) != 1 for place in places) or any(axis in read.through_data for read in reads):
+        if any(len(place) != 1 for place in places) or any(
+            axis in read.through_data for read in reads
+        ):
             break
         dimensions = {place[0][0] for place in places}
         subscripts = {place[0][1] for place in places}
         strides = {_unclamped(each, axis).stride(axis) for each in subscripts}
-        others = {name for each in subscripts for name in each.vars if name != axis and name in reader.work.extents}
-        windows = all(name in reader.work.reducing and name not in reader.work.symbolic for name in others)
+        others = {
+            name
+            for each in subscripts
+            for name in each.vars
+            if name != axis and name in reader.work.extents
+        }
+        windows = all(
+            name in reader.work.reducing and name not in reader.work.symbolic for name in others
+        )
         own = work.spatial[min(dimensions)]
         if len(dimensions) > 1 or len(strides) > 1 or not windows or own in member.axes:
             break
@@ -89,12 +104,16 @@ def find_groups(plan: Plan, works: list[Work], movable: Collection[str]) -> list
         readers = [nest.name for nest in plan.consumers(work.name)]
         group = homes.get(readers[0]) if readers and work.name in movable else None
         member = None
-        if group and all(homes.get(name) is group for name in readers) and len(group.members) < _MOST_MEMBERS:
+        if (
+            group
+            and all(homes.get(name) is group for name in readers)
+            and len(group.members) < _MOST_MEMBERS
+        ):
             member = _joining(plan, group, work, readers)
         if member and group:
             group.members.append(member)
         else:
-            groups.append(group := new_group(work))
+            groups.append(group := new_group(work, movable))
         if work.name in movable:
             homes[work.name] = group
     return groups[::-1]
@@ -103,7 +122,9 @@ def find_groups(plan: Plan, works: list[Work], movable: Collection[str]) -> list
 def _joining(plan: Plan, group: Group, work: Work, readers: list[str]) -> Member | None:
     views = []
     for reader in filter(None, map(group.member, readers)):
-        views.append(follow(reader, [read for read in reader.work.reads if read.tensor == work.name], work))
+        views.append(
+            follow(reader, [read for read in reader.work.reads if read.tensor == work.name], work)
+        )
     member = Member(work, [], set().union(*(view.halos for view in views)))
     for axes in zip(*(view.axes for view in views)):
         if len(set(axes)) > 1:
@@ -130,7 +151,9 @@ def _keeps_reuse(group: Group, member: Member) -> bool:
     for each in (group.root, member, *group.members):
         for at, axis in enumerate(each.axes[:depth]):
             for read in each.work.shared_operands(axis):
-                operand = each.work.footprint(read) // each.work.count(read.axes.intersection(each.axes[:at]))
+                operand = each.work.footprint(read) // each.work.count(
+                    read.axes.intersection(each.axes[:at])
+                )
                 if at < depth - 1 or member.halos or operand > max(work.target.l2 // 2, saved // 4):
                     return False
     return True

@@ -6,70 +6,105 @@ from math import ceil
 
 from cinn_dialects.dialects.conditions import surroundings
 from cinn_dialects.dialects.index import var
-from cinn_dialects.passes.schedule.auto.nests import WORTH_THREADS, Draft, Loop, leading_for_threads
-from cinn_dialects.passes.schedule.auto.tiles import vector_load_cost
+from cinn_dialects.passes.schedule.auto.nests import WORTH_THREADS, Draft, Loop, iterations
+from cinn_dialects.passes.schedule.auto.packing import (
+    Copy,
+    can_pack,
+    load_cost,
+    one_for_each_tensor,
+    pack,
+    reuse,
+)
+from cinn_dialects.passes.schedule.auto.work import Read
 from cinn_dialects.passes.schedule.regions import carried_axes
 
 # A transposition works through blocks of this many squares a side, which stay in the first cache.
 _SQUARES_IN_A_BLOCK = 4
+_SHUFFLES = 6
 _LONGEST_UNROLLED = 4
+_REUSE_TO_PACK = 8
 
 
-def schedule_map(draft: Draft, axes: list[str]) -> None:
+def schedule_map(draft: Draft, axes: list[str]) -> list[Copy]:
     """Vectorises and threads the loops of some trailing axes, whose iterations are independent."""
-    work, lanes = draft.work, draft.work.lanes
+    work = draft.work
     if not work.reducing and all(read.tensor != work.name for read in work.reads):
         draft.fuse_contiguous(axes)
-    axes = [axis for axis in axes if axis in draft.loops and (draft.loops[axis].extent > 1)]
+    axes = [axis for axis in axes if axis in draft.loops and draft.loops[axis].extent > 1]
     if not axes:
-        return
+        return []
     axis = min(reversed(axes), key=lambda each: _cycles_with_lanes_along(draft, each, axes))
-    rows = _transposed_axis(draft, axis, axes)
-    outer = [draft.loops[each] for each in axes if each not in (axis, rows)]
-    if rows is not None:
-        (row_blocks, row), (column_blocks, column) = (
-            draft.split(draft.loops[each], lanes * _SQUARES_IN_A_BLOCK, "block rest") for each in (rows, axis)
-        )
-        (row_squares, row), (column_squares, column) = (
-            draft.split(each, lanes, "square lane") for each in (row, column)
-        )
-        outer += row_blocks + column_blocks
-        draft.reorder([*outer, *row_squares, *column_squares, row, column])
-        draft.stage.vectorize(column.name)
-        draft.parallelize(outer)
-        return
-    later = [draft.loops[each] for each in axes[axes.index(axis) + 1 :]]
-    outer, inner = [loop for loop in outer if loop not in later], draft.loops[axis]
-    enough = leading_for_threads(outer, draft.threads) and all(not loop.symbolic for loop in outer)
-    if draft.threads > 1 and not (enough and outer[0].extent * outer[-1].extent >= 4 * draft.threads):
-        cycles = work.cycles / work.count(work.spatial)
-        chunk = ceil(WORTH_THREADS / 2 / cycles / 64) * 64
-        if not inner.symbolic:
-            chunk = max(ceil(inner.extent / draft.threads / 64) * 64, 64)
+    if (rows := _transposed_axis(draft, axis, axes)) is not None:
+        _schedule_transposition(draft, rows, axis, [a for a in axes if a not in (axis, rows)])
+    else:
+        _schedule_lanes(draft, axis, axes)
+    return [pack(draft, read, axis) for read in one_for_each_tensor(_to_pack(draft, axis))]
+
+
+def _schedule_lanes(draft: Draft, axis: str, axes: list[str]) -> None:
+    work, at = draft.work, axes.index(axis)
+    outer, inner = [draft.loops[each] for each in axes[:at]], draft.loops[axis]
+    enough = iterations(outer) >= 4 * draft.threads and not all(loop.symbolic for loop in outer)
+    if draft.threads > 1 and not enough:
+        per_thread = inner.extent / draft.threads
+        worth_a_thread = WORTH_THREADS / 2 * work.count(work.spatial) / work.cycles
+        chunk = ceil((worth_a_thread if inner.symbolic else per_thread) / 64) * 64
         chunks, inner = draft.split(inner, chunk, "chunk lane")
         outer += chunks
-    for loop in later:
+    for loop in (draft.loops[each] for each in axes[at + 1 :]):
         if loop.extent <= _LONGEST_UNROLLED and not loop.symbolic:
             draft.stage.unroll(loop.name)
     draft.stage.vectorize(inner.name)
     draft.parallelize(outer)
 
 
+def _schedule_transposition(draft: Draft, rows: str, columns: str, others: list[str]) -> None:
+    lanes, outer = draft.work.lanes, [draft.loops[axis] for axis in others]
+    squares, inner = [], []
+    for axis in (rows, columns):
+        blocks, rest = draft.split(draft.loops[axis], lanes * _SQUARES_IN_A_BLOCK, "block rest")
+        square, lane = draft.split(rest, lanes, "square lane")
+        outer, squares, inner = outer + blocks, squares + square, [*inner, lane]
+    draft.reorder([*outer, *squares, *inner])
+    draft.stage.vectorize(inner[-1].name)
+    draft.parallelize(outer)
+
+
+def _to_pack(draft: Draft, axis: str) -> list[Read]:
+    """The strided reads that are made so often that a contiguous copy pays."""
+    work = draft.work
+    return [
+        read
+        for read in work.reads
+        if read.stride(axis) not in (0, 1)
+        and reuse(work, read) >= _REUSE_TO_PACK
+        and draft.loops[axis].name == axis
+        and can_pack(work, read, axis)
+    ]
+
+
 def _cycles_with_lanes_along(draft: Draft, axis: str, axes: list[str]) -> float:
     work, lanes, extent = draft.work, draft.work.lanes, draft.loops[axis].extent
-    squares = _transposed_axis(draft, axis, axes)
-    loads = sum(
-        read.repeats * (6 if squares and read.stride(squares) == 1 else vector_load_cost(read.stride(axis), lanes))
-        for read in work.reads
-    )
-    store = 1 if axis == axes[-1] else 2.5 * lanes
-    return (loads + store + work.result_cost + work.term_cost) * ceil(extent / lanes) / extent
+    rows, packed = _transposed_axis(draft, axis, axes), _to_pack(draft, axis)
+    cycles = work.result_cost + work.term_cost + (1 if axis == axes[-1] else load_cost(None, lanes))
+    for read in work.reads:
+        in_squares = rows and read.stride(rows) == 1
+        cost = (
+            1
+            if read in packed
+            else _SHUFFLES
+            if in_squares
+            else load_cost(read.stride(axis), lanes)
+        )
+        cycles += read.repeats * cost
+    return cycles * ceil(extent / lanes) / extent
 
 
 def _transposed_axis(draft: Draft, axis: str, axes: list[str]) -> str | None:
     """An axis along which some read is contiguous that is not so along the lanes."""
     work = draft.work
-    for read in work.reads if axis == axes[-1] else ():
+    packed = _to_pack(draft, axis)
+    for read in (r for r in work.reads if axis == axes[-1] and r not in packed):
         for rows in axes[:-1]:
             whole = min(draft.loops[each].extent for each in (rows, axis)) >= work.lanes
             if whole and read.stride(rows) == 1 and read.stride(axis) not in (0, 1):
@@ -77,7 +112,7 @@ def _transposed_axis(draft: Draft, axis: str, axes: list[str]) -> str | None:
     return None
 
 
-def schedule_recurrence(draft: Draft) -> None:
+def schedule_recurrence(draft: Draft) -> list[Copy]:
     """The axes after those that order the elements are a map, and those before may be threads."""
     work, stage = draft.work, draft.work.nest.stage
     ordered = 0
@@ -94,11 +129,12 @@ def schedule_recurrence(draft: Draft) -> None:
         draft.threads = 1
     axes = work.spatial[ordered:]
     if axes and not any(draft.loops[axis].symbolic for axis in axes[:-1]):
-        schedule_map(draft, axes)
-    elif axes:
+        return schedule_map(draft, axes)
+    if axes:
         # Fused loops of symbolic extents are beyond the proof.
         draft.stage.vectorize(axes[-1])
         draft.parallelize([draft.loops[axes[0]]])
+    return []
 
 
 def schedule_scatter(draft: Draft) -> None:

@@ -58,7 +58,9 @@ class Draft:
     def split_outer(self, loop: Loop, parts: int) -> tuple[list[Loop], Loop]:
         if parts == 1:
             return [], loop
-        outer, inner = self.stage.split_outer(loop.name, parts, names=self._names(loop, "part rest"))
+        outer, inner = self.stage.split_outer(
+            loop.name, parts, names=self._names(loop, "part rest")
+        )
         rest = replace(loop, name=inner.name, extent=ceil(loop.extent / parts))
         return [Loop(outer.name, loop.axis, parts)], rest
 
@@ -66,7 +68,10 @@ class Draft:
         if len(loops) == 1:
             return loops[0]
         fused = self.stage.fuse(*(loop.name for loop in loops), names=[self.namer.fresh(name)])
-        symbolic, unbounded = any(loop.symbolic for loop in loops), any(loop.unbounded for loop in loops)
+        symbolic, unbounded = (
+            any(loop.symbolic for loop in loops),
+            any(loop.unbounded for loop in loops),
+        )
         return Loop(fused.name, fused.name, iterations(loops), symbolic, unbounded)
 
     def reorder(self, loops: Sequence[Loop]) -> None:
@@ -80,7 +85,9 @@ class Draft:
         while count < len(axes) and self.work.is_contiguous(axes[-count - 1], axes[-count]):
             count += 1
         if count > 1:
-            self.loops[axes[-1]] = self.fuse([self.loops.pop(axis) for axis in axes[-count:]], "flat")
+            self.loops[axes[-1]] = self.fuse(
+                [self.loops.pop(axis) for axis in axes[-count:]], "flat"
+            )
 
     def parallelize(self, loops: Sequence[Loop]) -> Loop | None:
         """Makes one parallel loop of as few of these, the outermost ones, as share out evenly."""

@@ -12,10 +12,11 @@ from itertools import product
 from math import ceil, log2, prod
 
 from cinn_dialects.dialects import reductions
+from cinn_dialects.passes.schedule.auto.nests import Draft
+from cinn_dialects.passes.schedule.auto.packing import can_pack, load_cost, pack_share, reuse
 from cinn_dialects.passes.schedule.auto.work import Read, Work
 
 _LATENCY = 4
-_GATHER_PER_LANE = 2.5
 # Cycles to pack one vector that is contiguous, and one that must be transposed.
 _COPY, _TRANSPOSE = 2.5, 7
 _LARGEST_UNROLLED_COST = 200
@@ -35,23 +36,8 @@ class Tile:
     cycles: float
 
 
-def can_pack(work: Work, read: Read, axis: str) -> bool:
-    """Whether a copy of the box that a read touches holds just its elements."""
-    twins = [r for r in work.reads if r.tensor == read.tensor and axis in r.axes]
-    dimension = read.dimension(axis)
-    plain = not read.through_data and all(read.dimension(each) is not None for each in read.axes)
-    own = read.tensor == work.name
-    return plain and not own and all(r.dimension(axis) == dimension and r.axes == read.axes for r in twins)
-
-
-def vector_load_cost(stride: int | None, lanes: int) -> float:
-    if stride in (0, 1):
-        return 1
-    return 2 * abs(stride) if stride is not None and -1 <= stride <= 4 else _GATHER_PER_LANE * lanes
-
-
 class _Model:
-    def __init__(self, work: Work, axis: str, extents: dict[str, int], pack_share: float) -> None:
+    def __init__(self, work: Work, axis: str, extents: dict[str, int]) -> None:
         self.work = work
         self.axis = axis
         self.extents = extents
@@ -60,21 +46,28 @@ class _Model:
         self.packing = 0.0
         self.loads: list[tuple[Read, float]] = []
         for read in work.term_reads:
-            cost = vector_load_cost(read.stride(axis), self.lanes)
-            share = 1 if read.axes & work.blocked - {a for a in work.blocked if work.extents[a] == 1} else pack_share
-            reuse = work.count(set(work.extents) - read.axes) / share
-            if cost > 1 and reuse >= 2 and can_pack(work, read, axis):
-                square = any(read.stride(each) == 1 and work.extents[each] >= self.lanes for each in read.axes)
+            cost = load_cost(read.stride(axis), self.lanes)
+            if cost > 1 and reuse(work, read) >= 2 and can_pack(work, read, axis):
+                square = any(
+                    read.stride(each) == 1 and work.extents[each] >= self.lanes
+                    for each in read.axes
+                )
                 vectors = work.count(read.axes) * read.repeats / self.lanes
-                self.packing += vectors * (_TRANSPOSE if square else cost / 2) * share
+                self.packing += (
+                    vectors * (_TRANSPOSE if square else cost / 2) * pack_share(work, read)
+                )
                 self.packed.append(read)
                 cost = 1
             self.loads.append((read, cost * read.repeats))
         spatial = axis in work.spatial
-        strided_store = spatial and any(work.extents[a] > 1 for a in work.spatial[work.spatial.index(axis) + 1 :])
+        strided_store = spatial and any(
+            work.extents[a] > 1 for a in work.spatial[work.spatial.index(axis) + 1 :]
+        )
         self.finishing = 1.5 + work.result_cost / 2 + strided_store * self.lanes
         if spatial:
-            self.finishing += sum(vector_load_cost(r.stride(axis), self.lanes) for r in work.result_reads) / 2
+            self.finishing += (
+                sum(load_cost(r.stride(axis), self.lanes) for r in work.result_reads) / 2
+            )
         self.across = 0 if spatial else log2(self.lanes) * min(work.term_cost, 4) + 1
 
     def tiles(self) -> Iterator[Tile]:
@@ -85,17 +78,34 @@ class _Model:
         reusing = [
             axis
             for axis in work.spatial
-            if axis != self.axis and self.extents.get(axis, 1) > 1
-            and any(axis not in r.axes and r.axes.intersection(work.reducing) for r in work.term_reads)
+            if axis != self.axis
+            and self.extents.get(axis, 1) > 1
+            and any(
+                axis not in r.axes and r.axes.intersection(work.reducing) for r in work.term_reads
+            )
         ]
         choices = [(), *((a,) for a in reusing)]
         if self.axis in work.reducing:
-            choices += [(a, b) for a in reusing for b in reusing if work.spatial.index(a) < work.spatial.index(b)]
-        most = min(ceil(self.extents[self.axis] / self.lanes), 4 if self.axis in work.reducing else 8)
+            choices += [
+                (a, b)
+                for a in reusing
+                for b in reusing
+                if work.spatial.index(a) < work.spatial.index(b)
+            ]
+        most = min(
+            ceil(self.extents[self.axis] / self.lanes), 4 if self.axis in work.reducing else 8
+        )
         for axes, vectors in product(choices, range(1, most + 1)):
-            for factors in product(*(range(2, min(self.extents[a], 6 if axes[1:] else _MOST_ROWS[vectors > 1]) + 1) for a in axes)):
+            for factors in product(
+                *(
+                    range(2, min(self.extents[a], 6 if axes[1:] else _MOST_ROWS[vectors > 1]) + 1)
+                    for a in axes
+                )
+            ):
                 held = vectors * prod(factors)
-                spare = min(vectors, *factors, 99) + 1 + (work.term_cost > 1.1) * 3 if factors else 4
+                spare = (
+                    min(vectors, *factors, 99) + 1 + (work.term_cost > 1.1) * 3 if factors else 4
+                )
                 if held * parts + spare <= work.target.registers and (
                     held == 1 or held * work.term_cost <= _LARGEST_UNROLLED_COST
                 ):
@@ -111,7 +121,8 @@ class _Model:
         tiles = prod(count for axis, count in others.items() if axis in work.spatial)
         # Along each axis there are whole tiles, and perhaps a smaller one.
         cuts = [
-            [(factor, counts[axis] // factor), (counts[axis] % factor, 1)] for axis, factor in factors.items()
+            [(factor, counts[axis] // factor), (counts[axis] % factor, 1)]
+            for axis, factor in factors.items()
         ]
         total = 0.0
         for cut in product(*cuts):
@@ -131,15 +142,23 @@ class _Model:
             streamed += count * (self.axis in read.axes)
         arithmetic = held * self.work.term_cost / 2
         # Vectors come from the second-level cache at about half a line in a cycle.
-        return max(arithmetic, loads / 2, streamed * 1.5, _LATENCY) + 0.06 * loads + 0.05 * streamed + 0.2
+        return (
+            max(arithmetic, loads / 2, streamed * 1.5, _LATENCY)
+            + 0.06 * loads
+            + 0.05 * streamed
+            + 0.2
+        )
 
 
-def best_tile(work: Work, extents: dict[str, int], pack_share: float = 1) -> Tile:
-    """`extents` has one entry for each loop; `pack_share` is how much of a copy this block pays."""
+def best_tile(draft: Draft) -> Tile:
+    work, extents = draft.work, {axis: loop.extent for axis, loop in draft.loops.items()}
     contiguous = [a for a in extents if any(read.stride(a) == 1 for read in work.term_reads)]
-    last = [[a for a in extents if a in group and extents[a] > 1][-1:] for group in (work.spatial, work.reducing)]
+    last = [
+        [a for a in extents if a in group and extents[a] > 1][-1:]
+        for group in (work.spatial, work.reducing)
+    ]
     axes = list(dict.fromkeys([*last[0], *last[1], *contiguous]))
     if not axes or all(extents[axis] < work.lanes for axis in axes):
         axes = list(extents)
-    tiles = (tile for axis in axes for tile in _Model(work, axis, extents, pack_share).tiles())
+    tiles = (tile for axis in axes for tile in _Model(work, axis, extents).tiles())
     return min(tiles, key=lambda tile: tile.cycles)

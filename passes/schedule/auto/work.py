@@ -67,7 +67,9 @@ class Read:
     def dimension(self, axis: str) -> int | None:
         """The one dimension whose subscript is just this axis, give or take a constant."""
         found = [at for at, each in enumerate(self.subscripts) if axis in each.vars]
-        plain = len(found) == 1 and (atom := Index(self.subscripts[found[0]].terms).atom) and atom.name
+        plain = (
+            len(found) == 1 and (atom := Index(self.subscripts[found[0]].terms).atom) and atom.name
+        )
         return found[0] if plain else None
 
 
@@ -107,7 +109,9 @@ class Work:
         self.reducing = list(nest.reduction.inner_variables()) if nest.reduction else []
         self.extents: dict[str, int] = {}
         for name, extent in nest.axis_extents.items():
-            self.extents[name] = max(typical(extent, {a: n - 1 for a, n in self.extents.items()}), 1)
+            self.extents[name] = max(
+                typical(extent, {a: n - 1 for a, n in self.extents.items()}), 1
+            )
         self.symbolic = {name for name, extent in nest.axis_extents.items() if extent.terms}
         # The axes whose extents have no limit. A triangle of constant size is symbolic but bounded.
         self.unbounded: set[str] = set()
@@ -116,10 +120,20 @@ class Work:
                 self.unbounded.add(name)
         # The axes of which it computes only a part at a time.
         self.blocked: set[str] = set()
+        # In a group: the innermost of those, and the part of the whole that one block is.
+        self.row_axis: str | None = None
+        self.block_share = 1.0
         lets = {op.variable.data: op for op in nest.stage.walk() if isinstance(op, compute.LetOp)}
         self.term_reads, self.result_reads = (
-            self._distinct(plan, reads, lets) for reads in (self.formula.term_reads, self.formula.result_reads)
+            self._distinct(plan, reads, lets)
+            for reads in (self.formula.term_reads, self.formula.result_reads)
         )
+
+    def block(self, axis: str, extent: int, is_row: bool = False) -> None:
+        if is_row:
+            self.row_axis, self.block_share = axis, min(extent / self.extents[axis], 1)
+        self.extents[axis] = extent
+        self.blocked.add(axis)
 
     def _distinct(
         self, plan: Plan, ops: Sequence[compute.ReadOp], lets: Mapping[str, compute.LetOp]
@@ -147,7 +161,9 @@ class Work:
 
     def footprint(self, read: Read) -> int:
         """About how many bytes of a tensor the stage reads."""
-        return min(self.count(read.axes) * read.repeats, prod(map(typical, read.shape))) * read.bytes
+        return (
+            min(self.count(read.axes) * read.repeats, prod(map(typical, read.shape))) * read.bytes
+        )
 
     @cached_property
     def term_cost(self) -> float:
@@ -168,7 +184,9 @@ class Work:
         reduction = self.nest.reduction
         widths = [t.bytes for t in reductions.state_types(reduction)] if reduction else []
         for op in (reduction or self.nest.stage).walk():
-            if op.results and not isinstance(op, compute.IndexOp | compute.CheckedOp | compute.ReduceOp):
+            if op.results and not isinstance(
+                op, compute.IndexOp | compute.CheckedOp | compute.ReduceOp
+            ):
                 varies = constant_of(op.results[0]) is None and not _is_subscript(op)
                 widths += [dtype_of(op.results[0]).bytes] if varies else []
         return self.target.vector_bytes // max(widths or [self.nest.stage.dtype.bytes])
@@ -183,11 +201,13 @@ class Work:
     @property
     def sums_floats(self) -> bool:
         reduction = self.nest.reduction
-        return bool(reduction and reduction.kind.data == "sum" and dtype_of(reduction.result).is_float)
+        return bool(
+            reduction and reduction.kind.data == "sum" and dtype_of(reduction.result).is_float
+        )
 
     def is_contiguous(self, outer: str, inner: str) -> bool:
         """Whether two axes can be run as one: every read steps through them without a gap."""
-        if {outer, inner} & self.blocked:
+        if {outer, inner} & self.blocked or self.nest.layout:
             return False
         extent = self.nest.axis_extents[inner]
         for op in self.nest.stage.body.walk():
@@ -196,14 +216,18 @@ class Work:
                 return False
         strides = [(read.offset.stride(outer), read.offset.stride(inner)) for read in self.reads]
         by_data = any({outer, inner} & read.through_data for read in self.reads)
-        return not by_data and all(a is not None and b is not None and a == b * extent for a, b in strides)
+        return not by_data and all(
+            a is not None and b is not None and a == b * extent for a, b in strides
+        )
 
     def shared_operands(self, axis: str) -> list[Read]:
         """The reads of the term that a contraction makes again for each step along an axis."""
         return [
             read
             for read in self.term_reads
-            if axis not in read.axes and read.axes.intersection(self.reducing) and read.axes.intersection(self.spatial)
+            if axis not in read.axes
+            and read.axes.intersection(self.reducing)
+            and read.axes.intersection(self.spatial)
         ]
 
 
