@@ -200,9 +200,8 @@ def check_results(program, case, **options):
         for actual, expected in zip(out, case.expected):
             np.testing.assert_array_equal(actual, expected)
     except Exception as error:
-        error.add_note(
-            f"{options} {[x.shape for x in case.inputs.values()]} {case.sizes}\n{print_cinn(program.module)}"
-        )
+        error.add_note(f"{options} {[each.shape for each in case.inputs.values()]} {case.sizes}")
+        error.add_note(print_cinn(program.module))
         raise
 
 

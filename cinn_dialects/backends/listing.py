@@ -87,8 +87,8 @@ class _Listing:
         if isinstance(op, loops.ForOp):
             kind = op.kind.data
             kind = f"vectorize[{_INDICES.index(op.extent)}]" if kind == "vector" else kind
-            header = f"{kind} for ({op.variable.data}, {_INDICES.indices((op.start.data, op.stop.data))})"
-            self.braced(header, op.body.block, indent)
+            bounds = _INDICES.indices((op.start.data, op.stop.data))
+            self.braced(f"{kind} for ({op.variable.data}, {bounds})", op.body.block, indent)
         elif isinstance(op, loops.ThreadsOp):
             self.braced("threads", op.body.block, indent)
         elif isinstance(op, compute.IfOp):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import (
@@ -93,8 +93,9 @@ class Builder:
             return self.broadcast(self.constant(number, dtype), lanes)
         if dtype.kind == "uint":
             return self.cast(self.constant(number, I16), dtype)
-        attribute = FloatAttr if dtype.is_float else IntegerAttr
-        value = attribute(dtype.rounded(number) * 1, dtype.type)  # type: ignore[operator]
+        type: Any = dtype.type
+        rounded = dtype.rounded(number)
+        value = FloatAttr(rounded, type) if dtype.is_float else IntegerAttr(int(rounded), type)
         return self.pure(arith.ConstantOp, (), dtype.type, {"value": value})
 
     def like(self, number: Number, value: SSAValue) -> SSAValue:

@@ -84,6 +84,10 @@ class FuncOp(FunctionOp):
         return [op for op in self.body.ops if isinstance(op, InputOp)]
 
     @property
+    def tensors(self) -> dict[str, InputOp | StageOp]:
+        return {op.tensor.data: op for op in self.body.ops if isinstance(op, InputOp | StageOp)}
+
+    @property
     def stages(self) -> list[StageOp]:
         return [op for op in self.body.ops if isinstance(op, StageOp)]
 

@@ -156,7 +156,8 @@ def surroundings(op: Operation) -> Surroundings:
     for outer in chain[1:]:
         wanted.difference_update(getattr(outer, "inner_variables", tuple)())
     wanted.difference_update(parent.sizes.data if isinstance(parent, compute.FunctionOp) else ())
-    for inner, outer in zip(chain, [*chain[1:], None]):
+    for inner in chain:
+        outer = inner.parent_op() or inner
         earlier = inner.prev_op
         while wanted and earlier:
             if isinstance(earlier, compute.LetOp) and earlier.variable.data in wanted:

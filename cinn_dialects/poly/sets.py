@@ -12,7 +12,8 @@ from cinn_dialects.dialects.index import Atom, Index, Spelling, const, var
 if TYPE_CHECKING:
     import islpy
 
-_P, _T = ParamSpec("_P"), TypeVar("_T")
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 Point = dict[str, int]
 
 # isl's own count of its steps. Real questions take a few thousand; this is about two seconds.
@@ -92,7 +93,7 @@ class Space:
 
     @_bounded
     def first(self, points: islpy.Set, without: islpy.Set | None = None) -> Point | None:
-        """The lexicographically first point, which has the smallest sizes and is easiest to read."""
+        """The lexicographically first point: it has the smallest sizes and is easy to read."""
         import islpy
 
         if without is not None:

@@ -35,17 +35,18 @@ MAX_ELEMENTS = 1 << 56
 class _Checker:
     def __init__(self, func: compute.FuncOp) -> None:
         self.func = func
-        self.shapes = {op.tensor.data: op.shape for op in (*func.inputs, *func.stages)}
+        self.shapes = {name: op.shape for name, op in func.tensors.items()}
         self.refused = {
             op.condition.data for op in func.body.ops if isinstance(op, compute.RefuseOp)
         }
         self.stage: compute.StageOp
 
     def check(self) -> None:
-        for tensor in (*self.func.inputs, *self.func.stages):
+        for tensor in self.func.tensors.values():
             with located(location_of(tensor)):
                 self._check_shape(tensor)
-        for self.stage in self.func.stages:
+        for stage in self.func.stages:
+            self.stage = stage
             for op in list(self.stage.walk()):
                 if isinstance(op, compute.ReadOp | compute.ReduceOp | compute.CheckedOp):
                     with located(location_of(op)):

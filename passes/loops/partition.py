@@ -136,18 +136,18 @@ def partition(loop: loops.ForOp, every_tail: bool = False) -> None:
     inside = facts.declaring(name, start, stop)
     wishes = [wish for wish in wishes if not inside.proves(wish) and not inside.refutes(wish)]
     fixed = [wish for wish in wishes if name not in wish.vars]
-    outer = enclosing_loops(loop)
+    moving, outer = [wish for wish in wishes if wish not in fixed], enclosing_loops(loop)
     # What the loop around this one is too large to settle is settled here.
-    if fixed and not every_tail and outer and loop.kind.data == "serial":
-        if code_size(outer[-1].body.block) > MAX_CODE_SIZE:
-            build, edge = Builder(loop), loop.clone()
-            branch = build.insert(compute.IfOp(build.test(fixed)))
-            loop.detach()
-            for region, copy in zip(branch.regions, (loop, edge)):
-                region.block.add_op(copy)
-                _split(copy, [wish for wish in wishes if wish not in fixed], facts)
-            return simplify(branch)
-    _split(loop, [wish for wish in wishes if wish not in fixed], facts)
+    may_unswitch = fixed and not every_tail and outer and loop.kind.data == "serial"
+    if not may_unswitch or code_size(outer[-1].body.block) <= MAX_CODE_SIZE:
+        return _split(loop, moving, facts)
+    build, edge = Builder(loop), loop.clone()
+    branch = build.insert(compute.IfOp(build.test(fixed)))
+    loop.detach()
+    for region, copy in zip(branch.regions, (loop, edge)):
+        region.block.add_op(copy)
+        _split(copy, moving, facts)
+    simplify(branch)
 
 
 def _split(loop: loops.ForOp, wishes: list[Index], facts: Facts) -> None:

@@ -49,44 +49,46 @@ class StripVectors(Pattern[loops.FuncOp]):
     def rewrite(self, op: loops.FuncOp, rewriter: PatternRewriter) -> None:
         buffers, namer = loops.declarations(op), Namer(variables_in(op) | set(op.sizes.data))
         lanes: dict[loops.ForOp, int] = {}
-        tiles: dict[loops.ForOp, set[str]] = {}
         for loop in list(op.walk(region_first=True)):
-            if not isinstance(loop, loops.ForOp) or loop.kind.data != "vector" or lane_count(loop):
-                continue
-            if (varying := Varying(loop)).obstacle:
-                loop.kind = NameAttr("serial")
-                continue
-            facts = (
-                surroundings(loop)
-                .facts()
-                .declaring(loop.variable.data, loop.start.data, loop.stop.data)
-            )
-            lanes[loop] = loops.target_of(op).vector_bytes // varying.widest(facts)
-            tiles[loop] = _tiles(loop, buffers)
-            reach = [buffers[name].shape[-1].const for name in tiles[loop]] or [
-                nominal_extent(loop)
-            ]
-            if None not in reach:
-                lanes[loop] = min(
-                    lanes[loop], max(2, 1 << (max(filter(None, [1, *reach])) - 1).bit_length())
-                )
+            if (
+                isinstance(loop, loops.ForOp)
+                and loop.kind.data == "vector"
+                and not lane_count(loop)
+            ):
+                if (varying := Varying(loop)).obstacle:
+                    loop.kind = NameAttr("serial")
+                else:
+                    lanes[loop] = _lanes_for(varying, buffers)
         # A tile stays in registers only if all that write it see it as vectors of one length.
+        tiles = {loop: _tiles(loop, buffers) for loop in lanes}
         tile_lanes: dict[str, int] = {}
-        for loop, name in ((loop, name) for loop in lanes for name in tiles[loop]):
-            if any(name in loops.buffers_of(op) and not op.results for op in loop.walk()):
-                tile_lanes[name] = min(lanes[loop], tile_lanes.get(name, lanes[loop]))
+        for loop, count in lanes.items():
+            written = {
+                n for each in loop.walk() if not each.results for n in loops.buffers_of(each)
+            }
+            tile_lanes |= {n: min(count, tile_lanes.get(n, count)) for n in tiles[loop] & written}
         for buffer in op.walk():
-            if isinstance(buffer, loops.BufferOp) and (count := tile_lanes.get(buffer.buffer.data)):
-                padded = buffer.shape[-1].ceildiv(count) * count
+            if isinstance(buffer, loops.BufferOp) and (step := tile_lanes.get(buffer.buffer.data)):
+                padded = buffer.shape[-1].ceildiv(step) * step
                 buffer.extents = IndicesAttr((*buffer.shape[:-1], padded))
-        for loop in lanes:
-            set_lane_count(
-                loop,
-                count := min([lanes[loop], *(tile_lanes.get(n, lanes[loop]) for n in tiles[loop])]),
-            )
+        for loop, most in lanes.items():
+            count = min([most, *(tile_lanes.get(name, most) for name in tiles[loop])])
+            set_lane_count(loop, count)
             short = count * (_MOST_UNROLLED_VECTORS if tiles[loop] else 1)
             if (nominal_extent(loop) or short + 1) > short:
                 simplify(strip(loop, "serial", loop.extent.ceildiv(count), namer))
+
+
+def _lanes_for(varying: Varying, buffers: dict[str, loops.BufferOp]) -> int:
+    """As many as fit a register, or fewer for a short loop or the short rows of its tiles."""
+    loop = varying.loop
+    facts = (
+        surroundings(loop).facts().declaring(loop.variable.data, loop.start.data, loop.stop.data)
+    )
+    lanes = loops.target_of(loop).vector_bytes // varying.widest(facts)
+    rows = [buffers[name].shape[-1].const for name in _tiles(loop, buffers)]
+    reach = max(rows, default=nominal_extent(loop) or lanes)
+    return min(lanes, max(2, 1 << (reach - 1).bit_length()))
 
 
 def _tiles(loop: loops.ForOp, buffers: dict[str, loops.BufferOp]) -> set[str]:

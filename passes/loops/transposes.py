@@ -1,4 +1,4 @@
-"""Turns the strided loads of a square tile into whole-vector loads and a transposition by shuffles."""
+"""Turns the strided loads of a square tile into whole-vector loads and shuffles."""
 
 from __future__ import annotations
 

@@ -55,7 +55,7 @@ class VectorBody:
         self.lets: dict[str, SSAValue] = {}
         self.counter: DType = I64
         self.tail: SSAValue | None = None
-        # The buffers of which it loads elements that it does not use, and that may never be written.
+        # The buffers of which it loads unused elements, which may never have been written.
         self.overread: set[str] = set()
 
     def build(self, build: Builder, facts: Facts) -> None:
@@ -96,16 +96,7 @@ class VectorBody:
             return self._branch(op, place)
         if isinstance(op, loops.LoadOp):
             return self._load(place, op.buffer.data, op.subscripts.data)
-        if isinstance(op, loops.StoreOp):
-            return self._store(
-                place, self._vector(place, op.value), op.buffer.data, op.subscripts.data
-            )
-        if isinstance(op, loops.UpdateOp):
-            return self._update(op, place)
-        if isinstance(op, loops.PrefetchOp) and self.varying.uses_lane(op):
-            return None
-        if isinstance(op, compute.LetOp) and op.variable.data in self.varying.variables:
-            self.lets[op.variable.data] = self._vector(place, op.value)
+        if self._statement(op, place):
             return None
         if op.results and op.results[0] in self.varying.values:
             return self._varying(op, place)
@@ -114,6 +105,18 @@ class VectorBody:
             return self._varying(op, place)
         copy = build.insert(op.clone_without_regions(dict(zip(op.operands, operands))))
         return copy.results[0] if copy.results else None
+
+    def _statement(self, op: Operation, place: _Place) -> bool:
+        """Builds an op that has no value and differs between lanes. False if it is not one."""
+        if isinstance(op, loops.StoreOp):
+            self._store(place, self._vector(place, op.value), op.buffer.data, op.subscripts.data)
+        elif isinstance(op, loops.UpdateOp):
+            self._update(op, place)
+        elif isinstance(op, compute.LetOp) and op.variable.data in self.varying.variables:
+            self.lets[op.variable.data] = self._vector(place, op.value)
+        else:
+            return isinstance(op, loops.PrefetchOp) and self.varying.uses_lane(op)
+        return True
 
     def _varying(self, op: Operation, place: _Place) -> SSAValue:
         build = place.build

@@ -54,10 +54,13 @@ class Vectorize(Pattern[loops.FuncOp]):
             overread |= body.overread
             erase(loop)
         # In C, one undefined lane of a local makes the whole vector undefined.
-        for buffer in op.walk():
-            if isinstance(buffer, loops.BufferOp) and buffer.buffer.data in overread:
-                if buffer.space.data == "register" and not buffer.padded:
-                    buffer.zeroed = UnitAttr()
+        for buffer in (each for each in op.walk() if isinstance(each, loops.BufferOp)):
+            if (
+                buffer.buffer.data in overread
+                and buffer.space.data == "register"
+                and not buffer.padded
+            ):
+                buffer.zeroed = UnitAttr()
         simplify(op)
         for loop in _loops_of_kind(op, "unroll"):
             _fix_extent(loop)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from cinn_dialects.dialects.attributes import location_of
 from cinn_dialects.errors import ScheduleError
@@ -55,7 +56,7 @@ def levels_of(nest: Nest, in_place: bool) -> list[Level]:
         level.fresh = True
         level.partial.add(loop)
     ordered = [levels[position] for position in sorted(levels)]
-    for outer, inner in zip(ordered, ordered[1:]):
+    for outer, inner in pairwise(ordered):
         inner.partial |= {p for p in outer.partial if nest.loops.index(p) >= inner.position}
     return _with_merging_levels(ordered, first, in_place or not nest.reduction)
 

@@ -27,6 +27,7 @@ from cinn_dialects.passes.schedule.placed import Placed
 from cinn_dialects.passes.schedule.placement import Placer
 from cinn_dialects.passes.schedule.plan import Plan
 from cinn_dialects.passes.schedule.ranges import Range
+from cinn_dialects.passes.schedule.recurrences import fold_steps
 from cinn_dialects.passes.schedule.regions import footprint
 from cinn_dialects.passes.schedule.statements import Body, StageBuilder
 
@@ -43,13 +44,15 @@ class LoopTree:
     def __init__(self, source: compute.FuncOp, verify: bool) -> None:
         self.plan = plan = Plan(source)
         ordering = Ordering(plan)
-        sharing = (nest for group in ordering.sharings for nest in group.writers)
+        sharing = {nest for group in ordering.sharings for nest in group.writers}
         self.stages = Placer(plan, loops.target_of(source), sharing).place_all()
         self.bodies = ordering.bodies(self.stages)
-        prover = Prover(plan, self.stages, ordering)
         if verify:
-            prover.prove()
-        prover.fold_recurrences()
+            Prover(plan, self.stages, ordering).prove()
+        for nest, placed in self.stages.items():
+            private = nest.name not in plan.outputs and nest not in sharing
+            if private and placed.parent is None and plan.is_recurrence(nest):
+                fold_steps(placed, plan, self.stages)
         for group in ordering.sharings:
             names = [nest.name for nest in group.writers]
             buffer = next((name for name in names if name in plan.outputs), names[0])

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from xdsl.ir import Block, Operation, Region, SSAValue
 
@@ -33,10 +34,10 @@ def own_reduction(stage: compute.StageOp) -> compute.ReduceOp | None:
 
 
 class ScatterKey(NamedTuple):
-    """A filter's test that `value`, which is data, equals `index`, which moves with `axis`."""
+    """A filter's test that `value`, which is data, equals `place`, which moves with `axis`."""
 
     value: SSAValue
-    index: Index
+    place: Index
     axis: str
 
 
@@ -94,7 +95,7 @@ class Formula:
 
     @cached_property
     def filters(self) -> list[SSAValue]:
-        """The parts of the reduction's filter, each of which is tested only if those before hold."""
+        """The parts of the reduction's filter. Each is tested only if those before it hold."""
         filtered = self.reduction and self.reduction.filter.blocks
         stack = [compute.yielded(self.reduction.filter)] if self.reduction and filtered else []
         parts = []
@@ -159,10 +160,10 @@ class Copier:
         self.namer = namer
         self.copies: ChainMap[Operation, SSAValue | None] = ChainMap()
 
-    def inside(self, build: Builder) -> Copier:
+    def inside(self, build: Builder) -> Self:
         """A copier for a nested block, which reuses what has been copied so far."""
-        inner = object.__new__(type(self))
-        inner.__dict__.update(self.__dict__, build=build, variables=dict(self.variables))
+        inner = copy(self)
+        inner.build, inner.variables = build, dict(self.variables)
         inner.copies = self.copies.new_child()
         return inner
 
@@ -174,9 +175,9 @@ class Copier:
 
     def _copied(self, value: SSAValue) -> SSAValue:
         assert isinstance(value.owner, Operation)
-        copy = self.copies[value.owner]
-        assert copy is not None
-        return copy
+        copied = self.copies[value.owner]
+        assert copied is not None
+        return copied
 
     def index(self, index: Index) -> Index:
         return index.substitute(self.variables)
@@ -189,7 +190,8 @@ class Copier:
             return self.reduce(op)
         if isinstance(op, compute.LetOp):
             self.variables[op.variable.data] = var(name := self.namer.fresh(op.variable.data))
-            return self.build.let(name, operands[0])
+            self.build.let(name, operands[0])
+            return None
         if isinstance(op, compute.IfOp):
             branch = compute.IfOp(operands[0], op.result_types)
             for source, target in zip(op.regions, branch.regions):
@@ -225,5 +227,5 @@ class Copier:
         for source, target in zip(op.regions, regions):
             if source.blocks:
                 inner._copy_region(source, target.block)
-        copy = op.create(result_types=op.result_types, properties=properties, regions=regions)
-        return self.build.insert(copy).result
+        copied = op.create(result_types=op.result_types, properties=properties, regions=regions)
+        return self.build.insert(copied).result

@@ -32,7 +32,7 @@ Names: TypeAlias = Sequence[str] | None
 
 
 class Schedule:
-    """The primitives that have been applied to a function's stages. `schedule[tensor]` is a stage."""
+    """The primitives applied to a function's stages so far. `schedule[tensor]` is a stage."""
 
     def __init__(self, func: compute.FuncOp, names: Mapping[Any, str] | None = None) -> None:
         self.plan = Plan(func)
@@ -102,7 +102,7 @@ class Stage:
     def split(
         self, loop: LoopLike, factor: int, tail: str = "guard", *, names: Names = None
     ) -> tuple[LoopHandle, LoopHandle]:
-        """Cuts a loop into blocks of `factor`, and gives (outer, inner). Halide's and TVM's `split`.
+        """Cuts a loop into blocks of `factor`, and gives (outer, inner), as in Halide and TVM.
 
             i: 20  =>  i_outer: 3, i_inner: min(8, 20 - 8 * i_outer)
 
@@ -256,7 +256,8 @@ class Stage:
     ) -> Stage:
         """Makes a copy of this tensor for some readers, or all, and gives the copy's stage.
 
-            C[i, j] = sum(B[k, j] ...)  =>  B_cache[k, j] = B[k, j]; C[i, j] = sum(B_cache[k, j] ...)
+            C[i, j] = sum(B[k, j] ...)
+            =>  B_cache[k, j] = B[k, j]; C[i, j] = sum(B_cache[k, j] ...)
 
         With `compute_at` the copy packs a block. For `layout`, see `transform_layout`. With
         `along`, only the reads that move with that axis of the reader use the copy.

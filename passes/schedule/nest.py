@@ -106,7 +106,8 @@ class Nest:
         names = reduction.inner_variables() if reduction else ()
         reducing = [Loop(name, True, frozenset([name])) for name in names]
         cut = len(spatial)
-        if reduction and reduction.filter.blocks:
+        filtered = reduction and reduction.filter.blocks
+        if filtered and all(read.tensor != stage.tensor for read in stage.reads):
             # A scatter visits each term once, so its reduction goes outside the axes that it picks.
             picked = {key.axis for key in Formula(stage, reduction).scatter_keys.values()}
             cut = next((at for at, loop in enumerate(spatial) if loop.name in picked), cut)

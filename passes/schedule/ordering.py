@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import combinations
+from itertools import combinations, pairwise
 from typing import NamedTuple
 
 from xdsl.ir import Operation
@@ -111,7 +111,7 @@ class Ordering:
             waiting.remove(writers[-1])
         if visible and writers[-1] not in visible:
             raise _overwritten(outputs[-1], writers[-1], "the caller", op)
-        for first, second in zip(writers, writers[1:]):
+        for first, second in pairwise(writers):
             self.extra[first].append(second)
             for reader in (each for each in self.plan.consumers(first.name) if each is not second):
                 if self.precedes(second, reader):
@@ -168,8 +168,9 @@ def _sorted(graph: dict[Placed, set[Placed]], rank: dict[Placed, int]) -> list[P
 def _cycle(stuck: list[Placed], stages: Iterable[Placed]) -> ScheduleError:
     moved = [each for each in stages if each.nest.site and _is_inside(each, stuck)]
     site = moved[-1].nest.site if moved else None
+    names = ", ".join(each.name for each in stuck)
     return ScheduleError(
-        f"cannot order {', '.join(each.name for each in stuck)}: each needs another to finish first",
+        f"cannot order {names}: each needs another to finish first",
         location_of(site.op if site else stuck[0].nest.stage),
         help="a stage that lies between two that share a loop must be in that loop too.",
     )
@@ -186,6 +187,7 @@ def _overwritten(first: Nest, second: Nest, reader: str, op: Operation) -> Sched
     return ScheduleError(
         f"{first.name} and {second.name} cannot share a buffer",
         location_of(op),
-        witness=f"{second.name}[{at}] would overwrite {first.name}[{at}] before {reader} reads {first.name}.",
+        witness=f"{second.name}[{at}] would overwrite {first.name}[{at}]"
+        f" before {reader} reads {first.name}.",
         help=f"share it only with a stage that runs after the last reader of {first.name}.",
     )

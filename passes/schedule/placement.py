@@ -41,7 +41,8 @@ class Placer:
             self._split_lanes(nest)
             if nest.site and nest.site.host not in self.live:
                 raise ScheduleError(
-                    f"cannot compute {nest.name} inside {nest.site.host.name}, which is not computed",
+                    f"cannot compute {nest.name} inside {nest.site.host.name},"
+                    " which is not computed",
                     location_of(nest.site.op),
                     help="it was inlined, or no output needs it.",
                 )
@@ -167,7 +168,8 @@ class Placer:
         producer = self._place(site.host)
         if producer.readers:
             raise ScheduleError(
-                f"cannot compute {placed.name} inside {producer.name}, which has a compute_at itself"
+                f"cannot compute {placed.name} inside {producer.name},"
+                " which has a compute_at itself"
             )
         if placed.nest not in self.plan.consumers(producer.name):
             readers = (each.name for each in self.plan.consumers(producer.name))

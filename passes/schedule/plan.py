@@ -43,9 +43,7 @@ class Plan:
     def __init__(self, func: compute.FuncOp) -> None:
         self.func = func.clone()
         self.outputs = set(func.outputs.data)
-        self.tensors: dict[str, Tensor] = {
-            op.tensor.data: op for op in (*self.func.inputs, *self.func.stages)
-        }
+        self.tensors = self.func.tensors
         self.nests = {stage.tensor.data: Nest.of(stage) for stage in self.func.stages}
         self.orderings: list[tuple[Nest, Nest, PrimitiveOp]] = []
         self.sharings: list[tuple[Nest, Nest, PrimitiveOp]] = []
@@ -198,7 +196,8 @@ class Plan:
             self._inlined_ops += size
             if self._inlined_ops > MAX_INLINED_OPS:
                 raise ScheduleError(
-                    f"inlining {nest.name} passes the limit of {MAX_INLINED_OPS} inlined operations",
+                    f"inlining {nest.name} passes the limit of"
+                    f" {MAX_INLINED_OPS} inlined operations",
                     help="use compute_at for a stage that is read in several places.",
                 )
             consumer, before = stage_of(read), read.prev_op

@@ -167,11 +167,12 @@ def slide(placed: Placed) -> dict[str, Index]:
     if depth == placed.depth:
         return {}
     if not loop.ordered:
+        along = loop.loop.name
         raise ScheduleError(
-            f"cannot roll a window of {placed.name} along the {loop.loop.kind} loop {loop.loop.name}",
+            f"cannot roll a window of {placed.name} along the {loop.loop.kind} loop {along}",
             location_of(site.op),
-            witness=f"Iteration 1 of {loop.loop.name} would use what iteration 0 has yet to compute.",
-            help=f"split {loop.loop.name} into strips, and store {placed.name} at the loop over them.",
+            witness=f"Iteration 1 of {along} would use what iteration 0 has yet to compute.",
+            help=f"split {along} into strips, and store {placed.name} at the loop over them.",
         )
     moving = [
         (axis, name, span)

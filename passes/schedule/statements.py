@@ -1,8 +1,8 @@
-"""Builds one stage's loops and statements: its reduction's init, update and finish, and its tiles."""
+"""Builds one stage's loops: its reduction's init, update and finish, and its tiles."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 from xdsl.dialects.builtin import UnitAttr
@@ -30,7 +30,7 @@ _LONGEST_UNROLLED = 8
 class Tree(Protocol):
     """What a stage needs from the function that it is being built into."""
 
-    storage: Mapping[str, Storage]
+    storage: dict[str, Storage]
     variables: Namer
 
     def allocate(
@@ -204,7 +204,7 @@ class StageBuilder:
     def _resumed(
         self, build: Builder, outer: State, identity: list[SSAValue], first: list[Index] | None
     ) -> list[SSAValue]:
-        """The state that a tile goes on from. Its elements past the tensor's edge get the identity."""
+        """The state that a tile goes on from. Elements past the tensor's edge get the identity."""
         if outer.is_tile:
             return _load(build, outer, self.types)
 
@@ -328,7 +328,7 @@ class StageBuilder:
 
     def _scattered_loops(self) -> dict[SSAValue, Range]:
         """For each filter that picks an element, the loop that need not run to find it."""
-        placed, found = self.placed, {}
+        placed, found = self.placed, dict[SSAValue, Range]()
         innermost = max([placed.opens, *(level.position for level in placed.levels)])
         for part, key in placed.formula.scatter_keys.items():
             value = placed.values[key.axis]
@@ -342,20 +342,17 @@ class StageBuilder:
             others += [e for each in inside for e in (each.start, each.stop, *each.conditions)]
             alone = not any(loop.variable in other.vars for other in others)
             hosts = any(map(self.tree.has_guests, (loop, *inside))) or placed.nest.prefetches
+            limits = value.vars | loop.start.vars | loop.stop.vars
+            alone &= not any(other.variable in limits for other in found.values())
             if alone and not hosts and loop.ordered and value.stride(loop.variable) == 1:
-                if not any(
-                    other.variable in e.vars
-                    for other in found.values()
-                    for e in (value, loop.start, loop.stop)
-                ):
-                    found[part] = loop
+                found[part] = loop
         return found
 
     def _scatter(self, lowering: _Lowering, key: ScatterKey, loop: Range) -> Builder:
         key_value = lowering.value(key.value)
         # A block of its own keeps the variable from the nests that follow and use the same name.
         build, name = lowering.build.when(lowering.build.test([])), loop.variable
-        offset = build.index(lowering.index(key.index) - var(name))
+        offset = build.index(lowering.index(key.place) - var(name))
         build.let(name, build.apply("sub", build.cast(key_value, I64), offset))
         inner = guarded(build, [var(name) - loop.start, loop.stop - var(name) - 1])
         return guarded(inner, loop.conditions)

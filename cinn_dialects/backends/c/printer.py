@@ -154,10 +154,8 @@ class _Printer:
         self.code.buffers[op.buffer.data] = op
         name, element = self.code.names.of("tensor", op.buffer.data), scalar_type(op.dtype)
         if op.space.data == "register":
-            count = max(product(op.shape).const, 1)
-            self.line(
-                f"{element} {name}[{count}] __attribute__((aligned(64))){' = {0}' if op.zeroed else ''};"
-            )
+            count, value = max(product(op.shape).const, 1), " = {0}" if op.zeroed else ""
+            self.line(f"{element} {name}[{count}] __attribute__((aligned(64))){value};")
         elif op.space.data in ("shared", "thread"):
             if op.placement is None:
                 raise unprintable(op)
@@ -196,9 +194,8 @@ class _Printer:
             spell.index(op.stop.data),
         )
         if kind == "parallel":
-            self.line(
-                f"#pragma omp for schedule({'dynamic' if 'uneven' in op.attributes else 'static'}) nowait"
-            )
+            sharing = "dynamic" if "uneven" in op.attributes else "static"
+            self.line(f"#pragma omp for schedule({sharing}) nowait")
         elif kind == "unroll":
             self.line(f"#pragma GCC unroll {min(op.extent.value or 8, 64)}")
         with self.braces(f"for (int64_t {name} = {start}; {name} < {stop}; ++{name})"):

@@ -31,14 +31,11 @@ def inline_stages(schedule: Schedule, free: Collection[Nest], target: Target) ->
                 schedule[nest.name].compute_inline()
     for nest in plan.live_nests():
         producer = plan.elementwise_producer(nest) if nest in free else None
-        if (
-            producer
-            and producer in free
-            and producer.reduction
-            and not plan.is_recurrence(producer)
-        ):
-            if _folds_well(Work(plan, nest, target), Work(plan, producer, target)):
-                schedule[nest.name].reverse_compute_inline()
+        if not producer or producer not in free or not producer.reduction:
+            continue
+        pair = Work(plan, nest, target), Work(plan, producer, target)
+        if not plan.is_recurrence(producer) and _folds_well(*pair):
+            schedule[nest.name].reverse_compute_inline()
 
 
 def _size(nest: Nest) -> int:

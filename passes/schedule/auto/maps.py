@@ -60,7 +60,8 @@ def _schedule_lanes(draft: Draft, axis: str, axes: list[str]) -> None:
 
 def _schedule_transposition(draft: Draft, rows: str, columns: str, others: list[str]) -> None:
     lanes, outer = draft.work.lanes, [draft.loops[axis] for axis in others]
-    squares, inner = [], []
+    squares: list[Loop] = []
+    inner: list[Loop] = []
     for axis in (rows, columns):
         blocks, rest = draft.split(draft.loops[axis], lanes * _SQUARES_IN_A_BLOCK, "block rest")
         square, lane = draft.split(rest, lanes, "square lane")

@@ -154,7 +154,7 @@ class _AlongSpace(_Builder):
         return extents
 
     def _pack_columns(self, read: Read, around: list[Loop], extents: dict[str, int]) -> Copy:
-        """Each thread packs the block that it is about to use, unless many blocks would share it."""
+        """Each thread packs the block that it is about to use, unless many blocks share it."""
         batches = {loop.axis for loop in self.batch if loop.extent > 1}
         shared = batches - read.axes and iterations(self.row_tiles) < 4 * _TILES_TO_PACK
         whole = shared or not around or self.work.row_axis is not None

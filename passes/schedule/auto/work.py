@@ -98,7 +98,7 @@ def _feeds_an_add(op: Operation) -> bool:
 
 
 class Work:
-    """`extents` are estimates where sizes are symbolic, and smaller where it runs block by block."""
+    """`extents` are estimates for symbolic sizes, and smaller where it runs block by block."""
 
     def __init__(self, plan: Plan, nest: Nest, target: Target) -> None:
         self.nest = nest
