@@ -7,7 +7,11 @@ recurrences, stages that share loops, and stages that share a buffer.
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from cinn_dialects.dialects.attributes import location_of
+from cinn_dialects.dialects.conditions import all_of
+from cinn_dialects.dialects.index import var
 from cinn_dialects.errors import ScheduleError
 from cinn_dialects.passes.schedule.accesses import (
     early_read,
@@ -112,6 +116,12 @@ class Prover:
             unfinished = len(shared_loops(producer.path, when)) > len(finishing)
             write = write_of(producer)
             if found := dependences.unwritten_read(write, read, shared, tie=not unfinished):
+                if unfinished:  # the clearest case is one in which terms are still to come
+                    loop = producer.path[len(finishing)]
+                    early = replace(
+                        read, domain=all_of(read.domain, loop.extent - var(loop.variable) - 2)
+                    )
+                    found = dependences.unwritten_read(write, early, shared, tie=False) or found
                 moved = _moved(producer, consumer)
                 raise _misplaced(moved, early_read(found), moved is producer)
 
