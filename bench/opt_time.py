@@ -52,13 +52,15 @@ def startup(folder: Path) -> None:
         ("xdsl-opt", stock),
         *(("cinn-opt", file) for file in (stock, saved, source)),
         *(("cinn-opt", source, "-t", target) for target in ("loops", "c")),
+        # A named instruction set saves asking the CPU.
+        *(("cinn-opt", source, "-t", target, "--isa", "avx2") for target in ("loops", "c")),
     ]
     rounds = [[cpu_seconds(*command)[0] for command in commands] for _ in range(ROUNDS)]
     medians = [statistics.median(times) for times in zip(*rounds)]
     print(f"Start-up: CPU time, the median of {ROUNDS} interleaved runs")
     for command, seconds in zip(commands, medians):
         name = " ".join(getattr(word, "name", word) for word in command)
-        print(f"  {name:32} {seconds * 1e3:5.0f} ms {seconds / medians[0]:5.2f}x")
+        print(f"  {name:42} {seconds * 1e3:5.0f} ms {seconds / medians[0]:5.2f}x")
 
 
 def chain(formula: str, stages: int) -> str:

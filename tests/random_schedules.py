@@ -3,8 +3,11 @@
 `python tests/random_schedules.py FIRST COUNT` runs many seeds and prints the share accepted.
 """
 
+import argparse
+import os
 import random
 import re
+import subprocess
 import sys
 import traceback
 from collections import Counter
@@ -226,22 +229,44 @@ def check_automatic(seed):
     check_results(cinn.parse(case.text), case, backend="numpy")
 
 
-def main(first, count, automatic=""):
-    tally = Counter()
-    for seed in range(int(first), int(first) + int(count)):
+def run_again_with_sanitizers():
+    """The sanitizer's runtime must be loaded first, so the process starts anew."""
+    runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
+    compiler = "gcc -O1 -fsanitize=address,undefined -fno-sanitize-recover=all"
+    variables = {
+        "LD_PRELOAD": f"{runtime} libstdc++.so.6",
+        "CC": compiler,
+        "PYTHONMALLOC": "pymalloc",
+    }
+    variables["ASAN_OPTIONS"] = "detect_leaks=0:malloc_context_size=0:quarantine_size_mb=16"
+    arguments = [each for each in sys.argv if each != "--sanitize"]
+    os.execve(sys.executable, [sys.executable, *arguments], os.environ | variables)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("first", type=int)
+    parser.add_argument("count", type=int)
+    parser.add_argument("--automatic", action="store_true", help="draw no primitives")
+    parser.add_argument("--sanitize", action="store_true", help="with AddressSanitizer and UBSan")
+    options, tally, failed = parser.parse_args(), Counter(), 0
+    if options.sanitize:
+        run_again_with_sanitizers()
+    for seed in range(options.first, options.first + options.count):
         try:
-            check_automatic(seed) if automatic else check_schedule(seed, tally)
+            check_automatic(seed) if options.automatic else check_schedule(seed, tally)
         except Exception:
-            tally["seeds", "failed"] += 1
+            failed += 1
             print(f"seed {seed} failed\n{traceback.format_exc(limit=-4)}", flush=True)
-    for primitive in PRIMITIVES if not automatic else ():
+    for primitive in PRIMITIVES if tally else ():
         accepted, refused = (tally[primitive, verdict] for verdict in ("accepted", "refused"))
         print(f"{primitive:24}{accepted:7} of {accepted + refused}")
     for (text, kind), times in tally.most_common():
         if kind not in ("accepted", "refused"):
             print(f"{times:7} {kind}: {text}")
-    return bool(tally["seeds", "failed"])
+    print(f"{options.count} seeds, {failed} failed")
+    return bool(failed)
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    sys.exit(main())

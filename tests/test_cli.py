@@ -84,7 +84,8 @@ def test_random_indices_stay_inside(command, formula, drawn):
 def test_a_size_that_no_input_gives_and_a_default_that_shrinks(command):
     ramp = "func ramp(N: size) -> Y {\n  Y[i: N] = f32(i)\n}"
     assert "Y: f32[9]" in command(ramp, "run p.cinn --size N=9")
-    deep = "func f(X: f32[N]) -> Y {\n Y[i: N] = sum(X[a] for a: N, b: N, c: N, d: N, e: N, f: N, g: N)\n}"
+    axes = ", ".join(f"{name}: N" for name in "abcdefg")
+    deep = f"func deep(X: f32[N]) -> Y {{\n Y[i: N] = sum(X[a] for {axes})\n}}"
     assert "N = 8 (the default" in command(deep, "run p.cinn --no-check")
 
 

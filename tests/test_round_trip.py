@@ -30,7 +30,8 @@ def test_going_on_after_any_pass_gives_the_same_code(example, backend):
         for name in PIPELINES[backend]:
             run_passes(module, [name])
             if (text := str(module)) != before:
-                assert str(parsed := parse_mlir(before := text, "saved.mlir")) == text, name
+                before, parsed = text, parse_mlir(text, "saved.mlir")
+                assert str(parsed) == text, name
                 assert emit(TARGETS[backend], parsed) == expected, name
 
 
