@@ -92,11 +92,10 @@ def test_booleans(stage):
 @each_stage
 def test_maths(stage):
     x = np.array([*FLOATS, -100.0, 88.0, 1e-40], np.float32)
-    results = elementwise(
-        stage, "f32", ["exp(a[i])", "log(a[i])", "tanh(a[i])", "atan(a[i])"], x, x
-    )
+    names = ["exp", "log", "tanh", "atan", "sin"]
+    results = elementwise(stage, "f32", [f"{name}(a[i])" for name in names], x, x)
     with np.errstate(all="ignore"):
-        for result, function in zip(results, (np.exp, np.log, np.tanh, np.arctan)):
+        for result, function in zip(results, (getattr(np, name) for name in names)):
             np.testing.assert_allclose(result, function(x), rtol=1e-6, atol=3e-45)
 
 
