@@ -13,10 +13,12 @@ from xdsl.dialects.builtin import ModuleOp
 from cinn_dialects.backends.listing import print_body
 from cinn_dialects.dialects import compute, loops
 from cinn_dialects.dialects.schedule import sequence_of
+from cinn_dialects.display import as_html
 from cinn_dialects.errors import ArgumentError, NamingError, ParseError, quoting, suggest
 from cinn_dialects.lang.stages import Stages
 from cinn_dialects.lang.tensor import Tensor
-from cinn_dialects.passes.pipelines import ALL_PASSES, run_passes
+from cinn_dialects.passes.pipelines import reading_passes, run_passes
+from cinn_dialects.reading import read_text
 
 
 class Program:
@@ -30,7 +32,9 @@ class Program:
 
     @property
     def functions(self) -> dict[str, compute.FunctionOp]:
-        return {op.sym_name.data: op for op in self.module.ops if isinstance(op, compute.FunctionOp)}
+        return {
+            op.sym_name.data: op for op in self.module.ops if isinstance(op, compute.FunctionOp)
+        }
 
     @property
     def function(self) -> compute.FunctionOp:
@@ -64,6 +68,17 @@ class Program:
     def __str__(self) -> str:
         return str(self.module)
 
+    def __repr__(self) -> str:
+        return f"<program {', '.join(self.functions)}>"
+
+    def _repr_html_(self) -> str:
+        from cinn_dialects.parser.printer import print_cinn
+
+        try:
+            return as_html(print_cinn(self.module), "cinn")
+        except ArgumentError:  # it is lowered already
+            return as_html(str(self), "mlir")
+
     def quoting(self) -> AbstractContextManager[None]:
         """Lets errors quote this program's text."""
         return quoting(self.file, self.text)
@@ -72,9 +87,8 @@ class Program:
     def loops(self) -> loops.FuncOp:
         """The loop nests of the function under its own schedule, before any optimisation."""
         module = self[self.name].module
-        apply = ALL_PASSES["cinn-apply-schedule"]()(verify=self._verify)  # type: ignore[call-arg]
         with self.quoting():
-            run_passes(module, ["cinn-check-bounds", apply])
+            run_passes(module, reading_passes(self._verify))
         return next(op for op in module.ops if isinstance(op, loops.FuncOp))
 
     @property
@@ -91,7 +105,8 @@ def lower(name: str, stages: Stages, arguments: Sequence[Tensor], verify: bool =
     """
     if not isinstance(stages, Stages):
         raise ArgumentError(
-            f"lower needs stages, not {type(stages).__name__}", help="call cinn.create_stages first."
+            f"lower needs stages, not {type(stages).__name__}",
+            help="call cinn.create_stages first.",
         )
     program = Program(stages.module(name, arguments), verify=verify)
     program.loops  # noqa: B018 - a refusal belongs here, not at the build
@@ -103,7 +118,9 @@ def parse(text: str, file: str = "<text>") -> Program:
     from cinn_dialects.parser.cinn import parse_cinn
 
     if not isinstance(text, str):
-        raise ArgumentError(f"parse takes text, not {type(text).__name__}", help="use cinn.load for a file.")
+        raise ArgumentError(
+            f"parse takes text, not {type(text).__name__}", help="use cinn.load for a file."
+        )
     return Program(parse_cinn(text, file), file, text)
 
 
@@ -111,18 +128,13 @@ def load(path: str | os.PathLike[str]) -> Program:
     """Reads a `.cinn` file, or a `.mlir` file saved at any stage."""
     from cinn_dialects.parser.mlir import parse_mlir
 
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentError(f"load takes a path, not {type(path).__name__}")
     file = os.fspath(path)
     if Path(file).suffix.lower() not in (".cinn", ".mlir"):
-        raise ParseError(f"cannot tell what {file} holds", help="its name must end in .cinn or .mlir.")
+        raise ParseError(
+            f"cannot tell what {file} holds", help="its name must end in .cinn or .mlir."
+        )
     text = read_text(file)
     is_mlir = Path(file).suffix.lower() == ".mlir"
     return Program(parse_mlir(text, file), file, text) if is_mlir else parse(text, file)
-
-
-def read_text(file: str) -> str:
-    try:
-        return Path(file).read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise ParseError(f"cannot read {file}: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        raise ParseError(f"{file} is not UTF-8 at byte {error.start}", help="save it as UTF-8.") from None

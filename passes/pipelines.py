@@ -1,18 +1,27 @@
 """Every pipeline, from top to bottom. `cinn.build` and `cinn-opt` run exactly these passes.
 
-A pass leaves alone what is not at its level, so a pipeline can go on from IR saved at any stage.
+A pipeline can go on from IR saved at any stage. A pass over formulas leaves loops alone, and once
+there are loops the module records how far it has come, because loops are partitioned only once.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from importlib import import_module
+from typing import Any, Literal, get_args
 
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.passes import ModulePass
+
+from cinn_dialects.errors import ArgumentError, suggest
 
 # Each pass by name: its module under `passes` and its class. They are imported when first used.
 _PASSES = {
+    "cinn-lower": "pipelines:LowerPass",
+    "cinn-set-target": "prepare:SetTargetPass",
+    "cinn-drop-schedule": "prepare:DropSchedulePass",
     "cinn-check-bounds": "compute.check_bounds:CheckBoundsPass",
     "cinn-auto-schedule": "schedule.auto.auto_schedule:AutoSchedulePass",
     "cinn-array-schedule": "schedule.array_schedule:ArraySchedulePass",
@@ -31,6 +40,7 @@ _PASSES = {
 
 PIPELINES = {
     "c": (
+        "cinn-set-target",
         "cinn-check-bounds",
         "cinn-auto-schedule",
         "cinn-apply-schedule",
@@ -46,12 +56,27 @@ PIPELINES = {
         "cinn-plan-memory",
     ),
     "numpy": (
+        "cinn-set-target",
         "cinn-check-bounds",
         "cinn-array-schedule",
         "cinn-apply-schedule",
         "cinn-form-arrays",
     ),
 }
+
+# Where a plugin's pass can join a build: just after this pass of each pipeline.
+POINTS = {
+    "before-schedule": {"c": "cinn-set-target", "numpy": "cinn-set-target"},
+    "after-schedule": {"c": "cinn-auto-schedule", "numpy": "cinn-array-schedule"},
+    "after-loops": {"c": "cinn-apply-schedule", "numpy": "cinn-apply-schedule"},
+    "after-vectorize": {"c": "cinn-vectorize", "numpy": "cinn-form-arrays"},
+    "after-threads": {"c": "cinn-form-threads", "numpy": "cinn-form-arrays"},
+}
+
+# The module attribute that names the last pass over loops that has run in a pipeline's order.
+LOWERED_TO = "loops.lowered_to"
+
+Scheduling = Literal["auto", "none", "complete"]
 
 
 def _loader(place: str) -> Callable[[], type[ModulePass]]:
@@ -62,9 +87,94 @@ def _loader(place: str) -> Callable[[], type[ModulePass]]:
 ALL_PASSES = {name: _loader(place) for name, place in _PASSES.items()}
 
 
+def make_pass(name: str, **options: Any) -> ModulePass:
+    return ALL_PASSES[name]()(**options)
+
+
+def check_choice(parameter: str, value: object, choices: Iterable[str]) -> None:
+    if value not in (choices := tuple(choices)):
+        way_out = suggest(str(value), choices, "choices")
+        raise ArgumentError(f"unknown {parameter} {value!r}", help=way_out)
+
+
+def position_after(place: str, backend: str) -> int:
+    """How many passes of a pipeline have run after a pass, or at a point."""
+    return PIPELINES[backend].index(POINTS[place][backend] if place in POINTS else place) + 1
+
+
+def progress(module: ModuleOp, backend: str) -> int:
+    """How many passes of a pipeline are behind a module: 0 while it has formulas."""
+    if any(op.name == "compute.func" for op in module.ops):
+        return 0
+    last = module.attributes.get(LOWERED_TO)
+    if isinstance(last, StringAttr) and last.data in PIPELINES[backend]:
+        return position_after(last.data, backend)
+    return position_after("after-loops", backend)
+
+
+def apply_pass(each: ModulePass, context: Context, module: ModuleOp) -> None:
+    """Runs a pass, and records it if it was the next of a pipeline."""
+    name = getattr(each, "name", None)
+    is_next = any(
+        (done := progress(module, backend)) and name in names[done : done + 1]
+        for backend, names in PIPELINES.items()
+    )
+    if name == "cinn-apply-schedule" and not progress(module, "c"):
+        module.attributes.pop(LOWERED_TO, None)
+    each.apply(context, module)
+    if is_next:
+        module.attributes[LOWERED_TO] = StringAttr(each.name)
+
+
 def run_passes(module: ModuleOp, passes: Iterable[str | ModulePass]) -> None:
     from cinn_dialects.dialects.context import new_context
 
     context = new_context()
     for each in passes:
-        (ALL_PASSES[each]()() if isinstance(each, str) else each).apply(context, module)
+        apply_pass(make_pass(each) if isinstance(each, str) else each, context, module)
+
+
+@dataclass(frozen=True)
+class LowerPass(ModulePass):
+    """All that `cinn.build` runs, or all up to a pass or a point, that the module still needs."""
+
+    name = "cinn-lower"
+    backend: Literal["c", "numpy"] = "c"
+    schedule: Scheduling = "auto"
+    isa: str | None = None
+    threads: int | None = None
+    stop_after: str | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("backend", self.backend, PIPELINES)
+        check_choice("schedule", self.schedule, get_args(Scheduling))
+        if self.stop_after is not None:
+            check_choice("place to stop", self.stop_after, [*PIPELINES[self.backend], *POINTS])
+
+    def steps(self, module: ModuleOp) -> dict[int, ModulePass]:
+        """The passes that are still to run, by `position_after`. The target can always be set."""
+        names, done = PIPELINES[self.backend], progress(module, self.backend)
+        stop = position_after(self.stop_after or names[-1], self.backend)
+        return {
+            position: self._configured(name)
+            for position, name in enumerate(names[:stop], 1)
+            if position > done or name == "cinn-set-target"
+        }
+
+    def _configured(self, name: str) -> ModulePass:
+        if name == "cinn-set-target":
+            return make_pass(name, isa=self.isa, threads=self.threads)
+        if name == POINTS["after-schedule"][self.backend] and self.schedule == "none":
+            return make_pass("cinn-drop-schedule")
+        if name == "cinn-auto-schedule":
+            return make_pass(name, complete=self.schedule == "complete")
+        return make_pass(name)
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for each in self.steps(op).values():
+            apply_pass(each, ctx, op)
+
+
+def reading_passes(verify: bool = True) -> list[ModulePass]:
+    """What gives the loops of each function under its own schedule, for people to read."""
+    return [make_pass("cinn-check-bounds"), make_pass("cinn-apply-schedule", verify=verify)]

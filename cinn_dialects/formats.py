@@ -1,0 +1,115 @@
+"""`.cinn` input and our kinds of output, as xDSL's front ends and targets."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import IO
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+from xdsl.utils.frontend import Frontend
+from xdsl.utils.target import Target
+
+from cinn_dialects.dialects import loops
+from cinn_dialects.errors import ArgumentError
+from cinn_dialects.passes.pipelines import LowerPass, apply_pass, reading_passes
+from cinn_dialects.reading import decode
+
+
+@dataclass(frozen=True)
+class CinnFrontend(Frontend):
+    name = "cinn"
+
+    def parse(self, ctx: Context, input: IO[bytes], input_name: str) -> ModuleOp:
+        from cinn_dialects.parser.cinn import parse_cinn
+
+        return parse_cinn(decode(input.read(), input_name), input_name)
+
+
+@dataclass(frozen=True)
+class LoweringTarget(Target):
+    """A target that runs the passes that it still needs. `cinn-opt` runs them itself."""
+
+    def passes(self) -> list[ModulePass]:
+        return []
+
+    @abstractmethod
+    def text(self, module: ModuleOp) -> str: ...
+
+    def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
+        for each in self.passes():
+            apply_pass(each, ctx, module)
+        output.write(self.text(module))
+
+
+def _functions(module: ModuleOp) -> list[loops.FuncOp]:
+    functions = [op for op in module.ops if isinstance(op, loops.FuncOp)]
+    if module.ops and not functions:
+        message = "this module has no compute.func or loops.func"
+        raise ArgumentError(message, help="other dialects can only be printed as MLIR.")
+    return functions
+
+
+@dataclass(frozen=True)
+class TextTarget(LoweringTarget):
+    """Formulas and schedules in the `.cinn` language."""
+
+    name = "cinn-text"
+
+    def text(self, module: ModuleOp) -> str:
+        from cinn_dialects.parser.printer import print_cinn
+
+        return print_cinn(module)
+
+
+@dataclass(frozen=True)
+class LoopsTarget(LoweringTarget):
+    """The nests as `Program.body` gives them. Of several functions, each has a heading."""
+
+    name = "cinn-loops"
+    verify: bool = True
+
+    def passes(self) -> list[ModulePass]:
+        return reading_passes(self.verify)
+
+    def text(self, module: ModuleOp) -> str:
+        from cinn_dialects.backends.listing import print_body, print_function
+
+        if len(functions := _functions(module)) == 1:
+            return print_body(functions[0]) + "\n"
+        return "\n".join(map(print_function, functions))
+
+
+@dataclass(frozen=True)
+class CTarget(LoweringTarget):
+    """One C file."""
+
+    name = "cinn-c"
+
+    def passes(self) -> list[ModulePass]:
+        return [LowerPass("c")]
+
+    def text(self, module: ModuleOp) -> str:
+        from cinn_dialects.backends.c.printer import print_c
+
+        # Each function's text starts with the helpers that it needs, and C allows each only once.
+        files = (print_c(func).rstrip("\n") for func in _functions(module))
+        parts = dict.fromkeys(part for file in files for part in file.split("\n\n"))
+        return "\n".join(f"{part}\n" for part in parts)
+
+
+@dataclass(frozen=True)
+class NumpyTarget(LoweringTarget):
+    """A Python module of NumPy calls."""
+
+    name = "cinn-numpy"
+
+    def passes(self) -> list[ModulePass]:
+        return [LowerPass("numpy")]
+
+    def text(self, module: ModuleOp) -> str:
+        from cinn_dialects.backends.numpy.printer import print_numpy
+
+        return "\n\n".join(map(print_numpy, _functions(module)))
