@@ -9,7 +9,9 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import shutil
 import tempfile
+import time
 from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
@@ -21,6 +23,7 @@ import platformdirs
 import cinn_dialects
 
 MAX_BYTES = 512 << 20
+_LONGEST_WRITE_SECONDS = 3600
 _CHECKSUM_BYTES, _LENGTH_BYTES = 32, 8
 
 
@@ -34,7 +37,10 @@ def _own_code() -> str:
     files = [find_spec(name).origin or "" for name in ("xdsl", "islpy")]  # type: ignore[union-attr]
     for place, _, names in os.walk(Path(cinn_dialects.__file__).parent, followlinks=True):
         files += [os.path.join(place, name) for name in names if name.endswith(".py")]
-    stamps = [(file, (stat := os.stat(file)).st_size, stat.st_mtime_ns) for file in sorted(files)]
+    stamps = []
+    for file in sorted(files):
+        with suppress(OSError):  # an editor's lock is a link to nowhere
+            stamps.append((file, (stat := os.stat(file)).st_size, stat.st_mtime_ns))
     return repr(stamps)
 
 
@@ -79,11 +85,14 @@ def store(key: str, library: bytes, record: dict[str, Any]) -> Path | None:
 
 
 def _evict(place: Path, room: int) -> None:
-    entries = []
+    """Keeps the latest entries that fit, and drops what writers that were killed left behind."""
+    entries, abandoned = [], time.time() - _LONGEST_WRITE_SECONDS
     for entry in os.scandir(place):
         with suppress(OSError):  # another process may be evicting too
             if entry.name.endswith(".so"):
                 entries.append((entry.stat().st_mtime_ns, entry.stat().st_size, entry.path))
+            elif entry.name.endswith(".part") and entry.stat().st_mtime < abandoned:
+                shutil.rmtree(entry.path)
     for _, size, path in sorted(entries, reverse=True):
         if (room := room - size) < 0:
             with suppress(OSError):

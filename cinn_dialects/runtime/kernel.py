@@ -158,7 +158,10 @@ class Kernel:
         sizes = arguments.infer_sizes(signature, input_shapes, given)
         shapes = tuple(tuple(e.evaluate(sizes) for e in each.shape) for each in signature.outputs)
         for output, shape in zip(signature.outputs, shapes):
-            if min(shape, default=0) < 0 or math.prod(filter(None, shape)) >= arguments.MAX_ELEMENTS:
+            if (
+                min(shape, default=0) < 0
+                or math.prod(filter(None, shape)) >= arguments.MAX_ELEMENTS
+            ):
                 problem = "a negative extent" if min(shape) < 0 else "too many elements"
                 raise ShapeError(f"{output} would have {problem}{_with(sizes)}")
         shared, own = (max(each.evaluate(sizes), 0) for each in signature.workspace)

@@ -23,13 +23,13 @@ ALIGNMENT = 64
 KEPT_WORKSPACE_BYTES = 1 << 30
 _OMP_PAUSE_SOFT = 1
 
-# cffi's C core. `cffi.FFI` wraps it in Python, which costs a parser to import and time in each call.
+# cffi's C core. `cffi.FFI` wraps it, which costs a parser to import and time in each call.
 ffi = FFI()
 _pause_functions: dict[int | None, Any] = {}
 
 
 def load(library: bytes, path: Path | None, signature: Signature) -> Callable[..., int]:
-    """The kernel in a library, from its file in the cache if that can be loaded. It frees the GIL."""
+    """The kernel in a library, from its file in the cache if that loads. Calls free the GIL."""
     handle = None
     with suppress(OSError):
         handle = ctypes.CDLL(str(path)) if path else None
@@ -57,7 +57,7 @@ def _stop_threads() -> None:
 os.register_at_fork(before=_stop_threads)
 
 
-def aligned_bytes(count: int) -> np.ndarray:
+def _aligned_bytes(count: int) -> np.ndarray:
     raw = np.empty(count + ALIGNMENT, np.uint8)
     start = -raw.__array_interface__["data"][0] % ALIGNMENT
     return raw[start : start + count]
@@ -70,7 +70,9 @@ class Workspace(threading.local):
     pointer = ffi.NULL
 
     def at_least(self, count: int) -> Any:
-        pointer = ffi.from_buffer(aligned_bytes(count))
+        if count <= self.size:
+            return self.pointer
+        pointer = ffi.from_buffer(_aligned_bytes(count))
         if count <= KEPT_WORKSPACE_BYTES:
             self.size, self.pointer = count, pointer
         return pointer

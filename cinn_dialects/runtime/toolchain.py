@@ -8,6 +8,7 @@ import shlex
 import shutil
 import subprocess
 import tempfile
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -47,22 +48,57 @@ class Compiler:
         """Changes whenever the same source could compile to other code."""
         programs = [os.path.realpath(path) for word in self.command if (path := shutil.which(word))]
         stamps = [(path, os.stat(path).st_size, os.stat(path).st_mtime_ns) for path in programs]
-        return repr((self.arguments(isa), stamps, platform.machine(), platform.libc_ver()))
+        cpu = _cpu() if any(word.endswith("=native") for word in self.command) else ""
+        return repr((self.arguments(isa), stamps, platform.machine(), platform.libc_ver(), cpu))
 
     def arguments(self, isa: str) -> list[str]:
-        return [self.command[0], *_FLAGS.split(), *_X86_FLAGS.get(isa, "").split(), *self.command[1:]]
+        return [
+            self.command[0],
+            *_FLAGS.split(),
+            *_X86_FLAGS.get(isa, "").split(),
+            *self.command[1:],
+        ]
 
     def compile(self, source: str, isa: str) -> bytes:
         """A shared library. A compiler that lacks OpenMP gives one that runs on one thread."""
+        if "#pragma omp" not in source:
+            return self._run(source, self.arguments(isa))
+        try:
+            return self._run(source, [*self.arguments(isa), "-fopenmp"])
+        except ToolchainError as error:
+            library = self._run(source, self.arguments(isa))
+            warnings.warn(
+                f"{self.command[0]} failed with -fopenmp, so this kernel runs on one thread."
+                " Install OpenMP (libomp for Clang), or name another compiler in CC."
+                f"\n{error.witness}",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+            return library
+
+    @staticmethod
+    def _run(source: str, command: list[str]) -> bytes:
         with tempfile.TemporaryDirectory(prefix="cinn-") as folder:
             library = Path(folder, "kernel.so")
-            for openmp in (["-fopenmp"], []) if "#pragma omp" in source else ([],):
-                command = [*self.arguments(isa), *openmp, "-x", "c", "-", "-o", str(library), "-lm"]
-                try:
-                    run = subprocess.run(command, input=source, capture_output=True, text=True, errors="replace")
-                except OSError as error:
-                    raise ToolchainError(f"cannot run {command[0]}: {error.strerror}", help=_NO_COMPILER) from None
-                if run.returncode == 0 and library.exists():
-                    return library.read_bytes()
+            command = [*command, "-x", "c", "-", "-o", str(library), "-lm"]
+            try:
+                run = subprocess.run(
+                    command, input=source, capture_output=True, text=True, errors="replace"
+                )
+            except OSError as error:
+                message = f"cannot run {command[0]}: {error.strerror}"
+                raise ToolchainError(message, help=_NO_COMPILER) from None
+            if run.returncode == 0 and library.exists():
+                return library.read_bytes()
         report = "\n".join(run.stderr.splitlines()[:20])
-        raise ToolchainError(f"the C compiler {command[0]} failed", witness=report, help=_NO_COMPILER)
+        message = f"the C compiler {command[0]} failed"
+        raise ToolchainError(message, witness=report, help=_NO_COMPILER)
+
+
+def _cpu() -> str:
+    """What `-march=native` depends on. A cache in a home folder may serve many machines."""
+    try:
+        lines = Path("/proc/cpuinfo").read_text().partition("\n\n")[0].splitlines()
+    except OSError:
+        return platform.node()
+    return repr([line for line in lines if line.startswith(("model", "flags", "Features", "CPU"))])

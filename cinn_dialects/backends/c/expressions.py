@@ -66,7 +66,9 @@ class _Indices(Spelling):
         return text
 
     def operand(self, index: Index) -> str:
-        return self.index(index) if index.atom and index.atom.kind != "mul" else super().operand(index)
+        return (
+            self.index(index) if index.atom and index.atom.kind != "mul" else super().operand(index)
+        )
 
 
 class Expressions:
@@ -84,6 +86,12 @@ class Expressions:
         offset = self.buffers[op.buffer.data].offset(op.subscripts.data)
         return f"{self.names.of('tensor', op.buffer.data)}[{self.indices.index(offset)}]"
 
+    def address(self, op: loops.AccessOp) -> str:
+        """Computed as an integer, since the first lane of a masked access may be out of bounds."""
+        buffer = self.buffers[op.buffer.data]
+        offset = self.indices.operand(buffer.offset(op.subscripts.data) * buffer.dtype.bytes)
+        return f"(void *)((uintptr_t){self.names.of('tensor', op.buffer.data)} + {offset})"
+
     def type_for(self, value: SSAValue) -> DType:
         """The C type of a variable for a value, whatever it is given."""
         return I32 if lanes_of(value) and dtype_of(value) is BOOL else dtype_of(value)
@@ -91,7 +99,11 @@ class Expressions:
     def mask(self, code: Code, like: DType, lanes: int) -> str:
         """A mask as wide as a type."""
         wanted = SIGNED_OF_BYTES[like.bytes]
-        return code.text if code.dtype is wanted else self.helpers.cast(code.text, code.dtype, wanted, lanes)
+        return (
+            code.text
+            if code.dtype is wanted
+            else self.helpers.cast(code.text, code.dtype, wanted, lanes)
+        )
 
     def masked_access(
         self, op: loops.AccessOp, value: SSAValue, operands: list[Code], *stored: str
@@ -103,7 +115,7 @@ class Expressions:
             mask = self.mask(operands[-1], dtype, lanes)
         else:
             mask = self.helpers.call("splat", SIGNED_OF_BYTES[dtype.bytes], lanes, "-1")
-        arguments = [f"&{self.element(op)}", *([operands[0].text] if indexed else []), mask]
+        arguments = [self.address(op), *([operands[0].text] if indexed else []), mask]
         return self.helpers.call(op.name.removeprefix("loops."), dtype, lanes, *arguments, *stored)
 
     def in_memory(self, code: Code, value: SSAValue) -> str:
@@ -126,7 +138,11 @@ class Expressions:
         if isinstance(op, loops.LoadOp | loops.GatherOp):
             return self._load(op, operands)
         if isinstance(op, compute.CheckedOp):
-            failure = self.indices.index(op.extent.data), "&status", str(self.signature.status_of(op))
+            failure = (
+                self.indices.index(op.extent.data),
+                "&status",
+                str(self.signature.status_of(op)),
+            )
             return Code(self.helpers.call("checked", I64, lanes, *texts, *failure), I64)
         if name is not None:
             return self._elementwise(name, op, operands)
@@ -146,7 +162,10 @@ class Expressions:
     def _compared(self, comparison: str, dtype: DType, lanes: int) -> Code:
         if not lanes:
             return Code(f"({comparison})", BOOL)
-        return Code(f"(({self.helpers.mask_type(dtype, lanes)})({comparison}))", SIGNED_OF_BYTES[dtype.bytes])
+        return Code(
+            f"(({self.helpers.mask_type(dtype, lanes)})({comparison}))",
+            SIGNED_OF_BYTES[dtype.bytes],
+        )
 
     def _elementwise(self, name: str, op: Operation, operands: list[Code]) -> Code:
         dtype, lanes = dtype_of(op.results[0]), lanes_of(op.results[0])

@@ -12,6 +12,9 @@ from cinn_dialects.dialects.dtypes import BOOL, F32, I32, SIGNED_OF_BYTES, DType
 from cinn_dialects.dialects.operations import BINARY_MATHS, UNARY_MATHS
 
 _LIBM_NAMES = {"round": "nearbyint", "abs": "fabs"}
+# Signed overflow is undefined in C, so these are done in the unsigned type.
+_WRAPPING = {"add": "+", "sub": "-", "mul": "*", "shift_left": "<<"}
+_LIBM = {*UNARY_MATHS, *BINARY_MATHS, "abs", "fma"} - {"rsqrt"}
 _ARITY = {"neg": 1, "abs": 1, "fma": 3, **dict.fromkeys(UNARY_MATHS, 1)}
 
 
@@ -29,7 +32,9 @@ def literal(number: Number, dtype: DType) -> str:
         text = dtype.spell(number) + suffix
     else:
         sign = "-" if math.copysign(1, number) < 0 else ""
-        text = sign + (f"__builtin_inf{suffix}()" if math.isinf(number) else f'__builtin_nan{suffix}("")')
+        text = sign + (
+            f"__builtin_inf{suffix}()" if math.isinf(number) else f'__builtin_nan{suffix}("")'
+        )
     return f"({text})" if text.startswith("-") else text
 
 
@@ -42,11 +47,15 @@ class Helpers:
         """A vector type may alias its elements and needs only their alignment."""
         if not lanes:
             return scalar_type(dtype)
-        return self._vector_type(f"{'u8' if dtype is BOOL else dtype}x{lanes}", scalar_type(dtype), dtype.bytes, lanes)
+        return self._vector_type(
+            f"{'u8' if dtype is BOOL else dtype}x{lanes}", scalar_type(dtype), dtype.bytes, lanes
+        )
 
     def _vector_type(self, name: str, element: str, size: int, lanes: int) -> str:
         attributes = f"vector_size({size * lanes}), aligned({size}), may_alias"
-        self.definitions.setdefault(name, f"typedef {element} {name} __attribute__(({attributes}));")
+        self.definitions.setdefault(
+            name, f"typedef {element} {name} __attribute__(({attributes}));"
+        )
         return name
 
     def mask_type(self, dtype: DType, lanes: int) -> str:
@@ -67,11 +76,13 @@ class Helpers:
 
     def call(self, name: str, dtype: DType, lanes: int, *arguments: str) -> str:
         """A call of an elementwise operation, a masked access or an intrinsic."""
-        if not lanes and dtype.is_float and name in (*UNARY_MATHS, *BINARY_MATHS, "abs", "fma") and name != "rsqrt":
+        if not lanes and dtype.is_float and name in _LIBM:
             function = f"__builtin_{_LIBM_NAMES.get(name, name)}{'f' if dtype is F32 else ''}"
         elif (function := f"{name}_{dtype}{f'x{lanes}' if lanes else ''}") not in self.definitions:
             result, parameters = self._signature(name, dtype, lanes)
-            body = self._vector_body(name, dtype, lanes) if lanes else self._scalar_body(name, dtype)
+            body = (
+                self._vector_body(name, dtype, lanes) if lanes else self._scalar_body(name, dtype)
+            )
             if lanes and (fast := builtin_form(self.isa, name, dtype, lanes, result)):
                 text, gcc_only = fast
                 body = f"#ifndef __clang__\n{text}\n#else\n{body}\n#endif" if gcc_only else text
@@ -84,7 +95,11 @@ class Helpers:
             return value, f"{element} a"
         if name in ("select", "load", "store", "gather", "scatter"):
             mask = f"{self.mask_type(dtype, lanes)} mask"
-            offsets = f"{self.type(SIGNED_OF_BYTES[8], lanes)} offsets, " if name in ("gather", "scatter") else ""
+            offsets = (
+                f"{self.type(SIGNED_OF_BYTES[8], lanes)} offsets, "
+                if name in ("gather", "scatter")
+                else ""
+            )
             if name == "select":
                 return value, f"{mask}, {value} a, {value} b"
             if name in ("load", "gather"):
@@ -101,8 +116,8 @@ class Helpers:
             return f"return a {'>' if name == 'max' else '<'} b{nan} ? a : b;"
         if dtype.is_float:
             return self._float_body(name, dtype)
-        if name in ("add", "sub", "mul"):
-            return f"return ({value})(({unsigned})a {dict(add='+', sub='-', mul='*')[name]} ({unsigned})b);"
+        if name in _WRAPPING:
+            return f"return ({value})(({unsigned})a {_WRAPPING[name]} ({unsigned})b);"
         if dtype.kind == "uint":
             return f"return b ? a {'/' if name == 'floordiv' else '%'} b : 0;"
         return {
@@ -146,9 +161,9 @@ class Helpers:
         if name in ("abs", "copysign") and dtype.is_float:
             sign = f" | (({bits})b & INT{8 * dtype.bytes}_MIN)" if name == "copysign" else ""
             return f"return ({value})((({bits})a & INT{8 * dtype.bytes}_MAX){sign});"
-        if name in ("add", "sub", "mul", "shift_left"):
-            operator, unsigned = dict(add="+", sub="-", mul="*", shift_left="<<")[name], self._unsigned(dtype, lanes)
-            return f"return ({value})(({unsigned})a {operator} ({unsigned})b);"
+        if name in _WRAPPING:
+            unsigned = self._unsigned(dtype, lanes)
+            return f"return ({value})(({unsigned})a {_WRAPPING[name]} ({unsigned})b);"
         if name == "shift_right":
             return "return a >> b;"
         if name == "scale":
@@ -163,7 +178,8 @@ class Helpers:
         fraction, bias = (23, 127) if dtype is F32 else (52, 1023)
         shift = literal(1.5 * 2.0**fraction, dtype)
         return (
-            f"{value} half = b * {literal(0.5, dtype)} + {shift}, rest = b - (half - {shift}) + {shift};\n"
+            f"{value} half = b * {literal(0.5, dtype)} + {shift};\n"
+            f"{value} rest = b - (half - {shift}) + {shift};\n"
             f"a *= ({value})((({unsigned})half + {bias}) << {fraction});\n"
             f"return a * ({value})((({unsigned})rest + {bias}) << {fraction});"
         )
@@ -180,19 +196,32 @@ class Helpers:
         name = f"{wanted}_of_{source}{f'x{lanes}' if lanes else ''}"
         if name not in self.definitions:
             low, high = (literal(limit, wanted) for limit in wanted.limits)
-            below, above = literal(float(wanted.limits[0]), source), literal(float(wanted.limits[1] + 1), source)
-            body = f"return a != a ? 0 : a <= {below} ? {low} : a >= {above} ? {high} : ({result})a;"
+            below, above = (
+                literal(float(wanted.limits[0]), source),
+                literal(float(wanted.limits[1] + 1), source),
+            )
+            body = (
+                f"return a != a ? 0 : a <= {below} ? {low} : a >= {above} ? {high} : ({result})a;"
+            )
             if lanes:
                 body = self._saturating_body(source, wanted, lanes, below, above)
             self._define(name, result, f"{self.type(source, lanes)} a", body)
         return f"{name}({text})"
 
-    def _saturating_body(self, source: DType, wanted: DType, lanes: int, below: str, above: str) -> str:
+    def _saturating_body(
+        self, source: DType, wanted: DType, lanes: int, below: str, above: str
+    ) -> str:
         wide = SIGNED_OF_BYTES[max(source.bytes, wanted.bytes)]
         bits, whole = self.mask_type(source, lanes), self.type(wide, lanes)
-        low, high = (self.call("splat", wide, lanes, literal(limit, wanted)) for limit in wanted.limits)
-        under, over = (f"__builtin_convertvector({t}, {whole})" for t in (f"a <= {below}", f"a >= {above}"))
-        inside = f"({self.type(source, lanes)})(({bits})a & ({bits})((a > {below}) & (a < {above})))"
+        low, high = (
+            self.call("splat", wide, lanes, literal(limit, wanted)) for limit in wanted.limits
+        )
+        under, over = (
+            f"__builtin_convertvector({t}, {whole})" for t in (f"a <= {below}", f"a >= {above}")
+        )
+        inside = (
+            f"({self.type(source, lanes)})(({bits})a & ({bits})((a > {below}) & (a < {above})))"
+        )
         return (
             f"{whole} r = __builtin_convertvector({inside}, {whole});\n"
             f"r |= ({under} & {low}) | ({over} & {high});\n"
@@ -213,6 +242,7 @@ class Helpers:
     def thread_number(self) -> str:
         self.definitions.setdefault(
             "omp_get_thread_num",
-            "#ifdef _OPENMP\nint omp_get_thread_num(void);\n#else\n#define omp_get_thread_num() 0\n#endif",
+            "#ifdef _OPENMP\nint omp_get_thread_num(void);\n"
+            "#else\n#define omp_get_thread_num() 0\n#endif",
         )
         return "omp_get_thread_num()"

@@ -11,7 +11,12 @@ from typing import NamedTuple
 from cinn_dialects.dialects.dtypes import DType
 
 # By the bytes of an element: its C type in the builtins, and the letters in their names.
-_INTEGERS = {1: ("char", "qi", "b"), 2: ("short", "hi", "w"), 4: ("int", "si", "d"), 8: ("long long", "di", "q")}
+_INTEGERS = {
+    1: ("char", "qi", "b"),
+    2: ("short", "hi", "w"),
+    4: ("int", "si", "d"),
+    8: ("long long", "di", "q"),
+}
 _CURRENT_ROUNDING = 4
 _ORDERED = 7
 
@@ -38,7 +43,9 @@ def builtin_form(isa: str, name: str, dtype: DType, lanes: int, result: str) -> 
         return Builtin(f"return __builtin_ia32_{name[:3]}{kind}{suffix};", gcc_only=True)
     if name in ("max", "min") and bits == 512:
         numbers = f"__builtin_ia32_cmp{kind}512_mask(b, b, {_ORDERED}, -1{rounding})"
-        return Builtin(f"return __builtin_ia32_{name}{kind}512_mask(b, a, b, {numbers}{rounding});", True)
+        return Builtin(
+            f"return __builtin_ia32_{name}{kind}512_mask(b, a, b, {numbers}{rounding});", True
+        )
     if name == "scale" and isa == "avx512":
         return Builtin(f"return __builtin_ia32_scalef{kind}{bits}_mask(a, b, a, -1{rounding});")
     return None
