@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import platform
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -11,6 +12,10 @@ from cinn_dialects.errors import ArgumentError, suggest
 
 # Bytes in a vector register, and how many registers there are.
 _VECTOR_UNITS = {"avx512": (64, 32), "avx2": (32, 16), "neon": (16, 32), "portable": (16, 16)}
+_X86_FLAGS = {
+    "avx512": {"avx512f", "avx512vl", "avx512bw", "avx512dq", "fma", "bmi2"},
+    "avx2": {"avx2", "fma"},
+}
 MAX_THREADS = 1024
 
 
@@ -56,10 +61,11 @@ class Target:
 @cache
 def host_instruction_sets() -> tuple[str, ...]:
     """The instruction sets that this CPU runs, best first."""
-    from numpy._core._multiarray_umath import __cpu_features__ as has  # type: ignore
-
-    needs = {"avx512": ["AVX512_SKX"], "avx2": ["AVX2", "FMA3"], "neon": ["ASIMD"], "portable": []}
-    return tuple(isa for isa, features in needs.items() if all(map(has.get, features)))
+    if platform.machine().lower() in ("aarch64", "arm64"):
+        return "neon", "portable"
+    report = Path("/proc/cpuinfo")
+    flags = set(report.read_text().partition("\n\n")[0].split()) if report.exists() else set()
+    return (*(isa for isa, needs in _X86_FLAGS.items() if needs <= flags), "portable")
 
 
 @cache

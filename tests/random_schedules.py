@@ -252,6 +252,7 @@ def main():
     options, tally, failed = parser.parse_args(), Counter(), 0
     if options.sanitize:
         run_again_with_sanitizers()
+    os.environ.pop("LD_PRELOAD", None)  # the C compiler is not under test
     for seed in range(options.first, options.first + options.count):
         try:
             check_automatic(seed) if options.automatic else check_schedule(seed, tally)

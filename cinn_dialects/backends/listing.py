@@ -7,7 +7,7 @@ import math
 from xdsl.ir import Block, Operation, SSAValue
 
 from cinn_dialects.dialects import compute, loops
-from cinn_dialects.dialects.attributes import indices_in
+from cinn_dialects.dialects.attributes import NameAttr, indices_in
 from cinn_dialects.dialects.conditions import negated
 from cinn_dialects.dialects.dtypes import BOOL, F32, I32, I64, DType, Number, dtype_of, lanes_of
 from cinn_dialects.dialects.index import Atom, Index, Spelling
@@ -162,7 +162,9 @@ def _accessed(op: loops.AccessOp, value: SSAValue) -> str:
     subscripts = [_INDICES.index(each) for each in op.subscripts.data]
     if lanes_of(value) and subscripts:
         subscripts[-1] = f"Ramp({subscripts[-1]},1,{lanes_of(value)})"
-    return f"{op.buffer.data}[{', '.join(subscripts)}]"
+    tensor = op.attributes.get("tensor")
+    name = tensor if isinstance(tensor, NameAttr) else op.buffer
+    return f"{name.data}[{', '.join(subscripts)}]"
 
 
 def print_body(func: loops.FuncOp) -> str:

@@ -354,7 +354,7 @@ class CheckedOp(IRDLOperation, Scoped):
     result = result_def()
 
     assembly_format = (
-        "$value `<` $extent `else` $message attr-dict `:` type($value) `->` type($result)"
+        "$value `below` $extent `else` $message attr-dict `:` type($value) `->` type($result)"
     )
 
     def verify_(self) -> None:

@@ -47,6 +47,7 @@ _KINDS: dict[str, Callable[[Argument], bool]] = {
     "layout": lambda value: isinstance(value, tuple) and all(map(_is_layout_item, value)),
 }
 _KINDS["stages"] = _KINDS["loops"]
+_WORDS = {"loops": "a list of loops", "stages": "a list of stages", "optional loop": "a loop"}
 
 
 @irdl_attr_definition
@@ -168,7 +169,11 @@ class PrimitiveOp(IRDLOperation):
             return f"takes the arguments ({', '.join(self.PARAMETERS)})"
         for (parameter, kind), value in zip(self.PARAMETERS.items(), self.arguments.data):
             if not _KINDS[kind](value):
-                wanted = f"one of {', '.join(TAILS)}" if kind == "tail" else f"a valid {kind}"
+                wanted = (
+                    f"one of {', '.join(TAILS)}"
+                    if kind == "tail"
+                    else _WORDS.get(kind, f"a {kind}")
+                )
                 return f"needs {wanted} as its {parameter}, not {value}"
         if len(self.names.data) != self.MAKES:
             return f"makes {self.MAKES} names, not {len(self.names.data)}"

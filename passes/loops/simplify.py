@@ -105,6 +105,8 @@ def _inline(op: Operation, block: Block) -> None:
     """Replaces an op with one of its blocks, unless a later op would then define a name again."""
     names = {_defined(inner) for inner in block.ops if not isinstance(inner, loops.ForOp)} - {None}
     later = op.next_op
+    if names and later and isinstance(op.parent_op(), loops.FuncOp):
+        return  # looking through all the later stages would take quadratic time
     while names and later is not None:
         if any(_defined(inner) in names for inner in later.walk()):
             return

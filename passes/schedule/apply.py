@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import UnitAttr
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from cinn_dialects.dialects import compute, loops
-from cinn_dialects.dialects.attributes import location_of
+from cinn_dialects.dialects.attributes import NameAttr, location_of
 from cinn_dialects.dialects.builder import Builder, access
 from cinn_dialects.dialects.dtypes import DType
 from cinn_dialects.dialects.index import ZERO, Index, Span, product, var
@@ -53,11 +53,11 @@ class LoopTree:
             private = nest.name not in plan.outputs and nest not in sharing
             if private and placed.parent is None and plan.is_recurrence(nest):
                 fold_steps(placed, plan, self.stages)
+        self.buffer_of: dict[str, str] = {}
         for group in ordering.sharings:
             names = [nest.name for nest in group.writers]
             buffer = next((name for name in names if name in plan.outputs), names[0])
-            for nest in group.writers:
-                self.stages[nest].storage.buffer = buffer
+            self.buffer_of |= {name: buffer for name in names if name != buffer}
         self.storage = {placed.name: placed.storage for placed in self.stages.values()}
         for op in plan.func.inputs:
             self.storage[op.tensor.data] = Storage(op.tensor.data, [ZERO] * len(op.shape), op.shape)
@@ -76,7 +76,7 @@ class LoopTree:
 
     def build(self) -> loops.FuncOp:
         source = self.plan.func
-        outputs = [self.storage[name].buffer for name in source.outputs.data]
+        outputs = [self.buffer_of.get(name, name) for name in source.outputs.data]
         func = loops.FuncOp(source.sym_name.data, source.sizes.data, outputs)
         build = Builder(func.body.block)
         arguments: list[tuple[loops.Space, compute.InputOp | compute.StageOp]]
@@ -89,6 +89,11 @@ class LoopTree:
             op.clone() for op in source.body.ops if isinstance(op, compute.RefuseOp)
         )
         self.body(build, None, None, lambda _: None)
+        for op in func.walk() if self.buffer_of else ():
+            if isinstance(op, loops.AccessOp) and op.buffer.data in self.buffer_of:
+                # The tensor's own name stays beside the buffer's, for people to read.
+                op.attributes["tensor"] = op.buffer
+                op.buffer = NameAttr(self.buffer_of[op.buffer.data])
         return func
 
     def allocate(
@@ -125,7 +130,7 @@ class LoopTree:
     def body(self, build: Builder, loop: Range | None, owner: Placed | None, rest: Body) -> None:
         """Fills a loop with the stages that were placed in it and the rest of its owner."""
         for placed in self.stored_in.get(loop, ()):
-            if placed.storage.buffer == placed.name and placed.name not in self.plan.outputs:
+            if placed.name not in self.buffer_of and placed.name not in self.plan.outputs:
                 build.location = placed.nest.stage.location
                 around = placed.context[: placed.storage_depth]
                 self._declare(

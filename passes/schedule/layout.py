@@ -21,7 +21,7 @@ def check_layout(layout: Sequence[Any], tensor: str, rank: int) -> None:
         if len(done) == rank:
             return
     raise ScheduleError(
-        f"this is not a layout of {tensor}, which has {rank} axes",
+        f"this is not a layout of {tensor}, whose rank is {rank}",
         help="list each axis once by its number; [axis, n] before it stores it in blocks of n,"
         " as in [[1, 64], 0, 1].",
     )

@@ -182,7 +182,7 @@ class Placer:
 
     def _compute_at_schedule(self, placed: Placed, site: Site) -> None:
         other, count = self._place(site.host), _merged_count(placed.nest)
-        refusal = f"cannot merge {count} loops of {placed.name} with those of {other.name}"
+        refusal = f"cannot merge the outer loops of {placed.name} with those of {other.name}"
         way_out = f"{placed.name}.compute_at({other.name}, loop) needs no such match."
         if other.depth or len(placed.nest.loops) < count:
             reason = f"{other.name} is inside another loop" if other.depth else "it has too few"
@@ -235,7 +235,7 @@ class Placer:
                 Guard(value),
                 Guard(extent.substitute(placed.values) - value - 1, loop.reduces),
             ]
-        placed.guards = _needed(guards, facts_of(placed.ranges, outer))
+        placed.guards = _needed(guards, placed, outer)
         merging = [g for g in self._guests[nest] if g.site and g.site.mode == "compute_at_schedule"]
         fixed = max([len(placed.merged), *map(_merged_count, merging)]) - len(placed.merged)
         reducing_from = placed.levels[0].position if placed.resumes else placed.opens
@@ -260,10 +260,14 @@ class Placer:
         return guards
 
 
-def _needed(guards: list[Guard], facts: Facts) -> list[Guard]:
+def _needed(guards: list[Guard], placed: Placed, outer: Facts) -> list[Guard]:
     """The guards that do not follow from the extents of the loops, or from an equal guard."""
     needed: dict[Index, Guard] = {}
+    # An element is written even if its reduction's loops are empty.
+    spatial = (r for r, loop in zip(placed.ranges, placed.nest.loops) if not loop.reduces)
+    known = facts_of(spatial, outer), facts_of(placed.ranges, outer)
     for guard in guards:
+        facts = known[guard.reduces]
         if not facts.proves(guard.inequality):
             inequality = facts.simplify(guard.inequality)
             needed.setdefault(inequality, guard._replace(inequality=inequality))

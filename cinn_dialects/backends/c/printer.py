@@ -130,11 +130,7 @@ class _Printer:
                 f"if {code.condition(op.condition.data)} return {code.signature.status_of(op)};"
             )
         elif isinstance(op, loops.PrefetchOp):
-            # The address may lie outside the buffer, so it is computed as an integer.
-            buffer = code.buffers[op.buffer.data]
-            offset = code.indices.operand(buffer.offset(op.subscripts.data) * buffer.dtype.bytes)
-            address = f"(uintptr_t){code.names.of('tensor', op.buffer.data)} + (uintptr_t){offset}"
-            self.line(f"__builtin_prefetch((const void *)({address}));")
+            self.line(f"__builtin_prefetch({code.address(op)});")
         elif isinstance(op, loops.ThreadsOp):
             self.threads(op)
         elif isinstance(op, loops.BarrierOp):

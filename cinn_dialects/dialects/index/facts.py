@@ -39,6 +39,12 @@ class Facts:
             inner._learn(var(name) - start)
         if stop is not None:
             inner._learn(stop - var(name) - 1)
+        if start == 0 and stop is not None and stop.atom and stop.atom.kind in ("var", "mul"):
+            # Inside a loop over sizes, none of them is 0.
+            for size in stop.atom.args or (stop,):
+                inner._learn(
+                    size - 1 if self.interval(stop)[0] >= 0 <= self.interval(size)[0] else ZERO
+                )
         return inner
 
     def assuming(self, inequalities: Iterable[Index]) -> Facts:
@@ -141,12 +147,17 @@ class Facts:
             # The goal is an integer, so d * goal > -d is enough.
             scaled = atom.args[0] - (d - 1 if c > 0 else 0)
             return self._prove(rest * d + scaled * c + (d - 1))
+        if atom.kind == "div" and c == -1 and self._prove(atom.args[1] - 1):
+            # x // d <= r when x < d * (r + 1)
+            return self._prove(atom.args[1] * (rest + 1) - atom.args[0] - 1)
         return any(self._prove(rest + limit * c) for limit in self._limits(atom, upper=c < 0))
 
     def _limits(self, atom: Atom, upper: bool) -> Iterator[Index]:
         """Expressions that limit an atom from one side."""
         if atom.kind == "mod" and upper and self._prove(atom.args[1] - 1):
             yield atom.args[1] - 1
+        if atom.kind == "div" and not upper and self._prove(atom.args[0]):
+            yield from [ZERO] if self._prove(atom.args[1]) else ()
         if atom.kind == "mul":
             factor = self._pivot(sum(atom.args, ZERO))[0]
             others = list(atom.args)

@@ -225,7 +225,7 @@ compute.func @f sizes(N) -> (Y) {
   compute.stage Y[i: N] : f32 {
     %one = arith.constant 1.0 : f32
     // expected-error @below {{takes and gives i64}}
-    %x = compute.checked %one < N else "outside" : f32 -> f32
+    %x = compute.checked %one below N else "outside" : f32 -> f32
     compute.yield %one : f32
   }
 }

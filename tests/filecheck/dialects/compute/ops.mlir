@@ -12,7 +12,7 @@ builtin.module {
       %1 = compute.index(2 * i + j floordiv 3 - ((N * i) mod 4))
       %2 = compute.floordiv %0, %1 : (i64, i64) -> i64
       %3 = compute.mod %2, %1 : (i64, i64) -> i64
-      %4 = compute.checked %3<N else "no such row" : i64 -> i64
+      %4 = compute.checked %3 below N else "no such row" : i64 -> i64
       compute.let row = %4
       %5 = compute.test(j >= 1, j < N)
       %6 = compute.if %5 : f32 {

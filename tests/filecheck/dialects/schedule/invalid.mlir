@@ -50,7 +50,7 @@ compute.func @f sizes() -> (Y) {
   }
 }
 schedule.sequence @f {
-  // expected-error @below {{needs a valid positive number as its factor, not 0}}
+  // expected-error @below {{needs a positive number as its factor, not 0}}
   schedule.split Y(i, 0, guard) -> (a, b)
 }
 
@@ -89,7 +89,7 @@ compute.func @f sizes() -> (Y) {
   }
 }
 schedule.sequence @f {
-  // expected-error @below {{needs a valid loops as its loops, not i}}
+  // expected-error @below {{needs a list of loops as its loops, not i}}
   schedule.reorder Y(i)
 }
 
@@ -102,6 +102,6 @@ compute.func @f sizes() -> (Y) {
   }
 }
 schedule.sequence @f {
-  // expected-error @below {{needs a valid layout as its layout}}
+  // expected-error @below {{needs a layout as its layout}}
   schedule.transform_layout Y([i])
 }
