@@ -26,8 +26,9 @@ class Placed:
     # Its own loops, of which the first ones may be another stage's.
     ranges: list[Range] = field(default_factory=list)
     merged: list[Range] = field(default_factory=list)
-    # What must hold for it to run at all.
+    # What must hold for it to run at all, and what no loop of its reduction could test.
     entry: list[Index] = field(default_factory=list)
+    term_guards: list[Index] = field(default_factory=list)
 
     # Each axis: how many values it takes here, and its value in terms of the loops.
     extents: dict[str, Index] = field(default_factory=dict)

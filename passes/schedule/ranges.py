@@ -50,13 +50,14 @@ def facts_of(ranges: Iterable[Range], facts: Facts | None = None) -> Facts:
 
 def tighten(
     ranges: Sequence[Range], guards: Iterable[Guard], fixed: int = 0, reducing_from: int = 0
-) -> list[Index]:
+) -> tuple[list[Index], list[Index]]:
     """Sets the bounds and conditions of some nested loops so that the guards hold inside.
 
     The first `fixed` loops keep their whole extents, and so do those before `reducing_from` as far
-    as the guards of a reduction go. Gives the conditions that belong outside all of the loops.
+    as the guards of a reduction go. Gives the conditions outside all of the loops, and inside all.
     """
     outside: list[Index] = []
+    inside: list[Index] = []
     for each in ranges:
         each.start, each.stop, each.conditions = ZERO, each.extent, []
     for inequality, reduces, padded in guards:
@@ -70,6 +71,8 @@ def tighten(
             each.stop = each.stop if stop is None else minimum(each.stop, stop)
             enforced = at == using[-1] and (start, stop) != (None, None)
         if not enforced and not padded:
-            at = max([*using, first - 1])
-            (ranges[at].conditions if at >= 0 else outside).append(inequality)
-    return outside
+            # A reduction's guard skips terms, but never the start or the finish around them.
+            at = max([*using, fixed - 1, *([reducing_from] if reduces else [])])
+            place = outside if at < 0 else inside if at >= len(ranges) else ranges[at].conditions
+            place.append(inequality)
+    return outside, inside

@@ -42,12 +42,13 @@ def prove_recurrence(placed: Placed) -> None:
         if found := dependences.unwritten_read(*pair, tie=False, local=local):
             free = set(placed.region) - carried_axes(placed.nest.stage)
             loops = ", ".join(loop.name for loop in placed.nest.loops if loop.axes <= free)
-            way_out = f"the loops that carry no dependence are {loops}; " if loops else ""
+            way_out = f" The loops that carry none are {loops}." if loops else ""
             raise ScheduleError(
                 f"this schedule breaks the order of the recurrence {placed.name}",
                 last_primitive(placed),
                 witness=early_read(found),
-                help=f"{way_out}keep the others serial and in order, or skew them first.",
+                help="keep the loops that carry a dependence serial and in order,"
+                f" or skew them first.{way_out}",
             )
 
 

@@ -275,7 +275,7 @@ class StageBuilder:
                 for g in spatial
                 if g.padded or g.inequality.vars & names
             ]
-            build = guarded(build, tighten(copies, guards))
+            build = guarded(build, tighten(copies, guards)[0])
         for each in copies:
             # Threads cannot merge their partial results into one element at once.
             racing = merging and each.loop.reduces and each.loop.kind == "parallel"
@@ -307,7 +307,7 @@ class StageBuilder:
             value = self._lowering(build).value(formula.result)
             build.location = stage.location
             return _store(build, [value], state)
-        lowering = self._lowering(guarded(build, skipped))
+        lowering = self._lowering(guarded(build, skipped + self.placed.term_guards))
         for part in formula.filters:
             if part in self.scattered:
                 inner = self._scatter(lowering, formula.scatter_keys[part], self.scattered[part])

@@ -1,0 +1,58 @@
+"""Runs the examples in the README and the docs, and keeps the generated pages current."""
+
+import os
+import re
+import runpy
+import subprocess
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+import cinn_dialects as cinn
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks_of(page):
+    return re.findall(r"(?ms)^```(\w+)\n(.*?)^```$", page.read_text(encoding="utf-8"))
+
+
+def run_console(block):
+    path = sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]
+    for command in re.findall(r"(?m)^\$ ((?:.*\\\n)*.*)", block):
+        done = subprocess.run(
+            command, shell=True, cwd=ROOT, env=os.environ | {"PATH": path}, capture_output=True
+        )
+        assert done.returncode == 0, f"{command}\n{done.stderr.decode()}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_examples_run(page, capsys, monkeypatch):
+    """A `text` block that follows a `python` block is what that prints."""
+    monkeypatch.chdir(ROOT)
+    namespace, printed = {"__name__": "__main__"}, None
+    for language, block in blocks_of(page):
+        if language == "text" and printed:
+            assert printed == block
+        printed = None
+        if language == "python":
+            exec(compile(block, page.name, "exec"), namespace)
+            printed = capsys.readouterr().out
+        elif language == "cinn":
+            program = cinn.parse(block)
+            assert all(cinn.build(program[name]).source for name in program)
+        elif language == "console":
+            run_console(block)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_generated_pages_are_current():
+    for path, text in runpy.run_path(str(ROOT / "docs" / "generate.py"))["pages"]().items():
+        assert path.read_text(encoding="utf-8") == text, "run python docs/generate.py"
