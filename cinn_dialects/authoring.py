@@ -96,6 +96,9 @@ def swap(outer: loops.ForOp, inner: loops.ForOp) -> None:
     _require(can_swap(outer, inner), f"cannot swap the loops {names}", outer)
     outer.properties, inner.properties = inner.properties, outer.properties
     outer.attributes, inner.attributes = inner.attributes, outer.attributes
+    for op in outer.walk():
+        if isinstance(op, loops.UpdateOp):
+            op.in_order = None
 
 
 def parallelize(loop: loops.ForOp) -> None:

@@ -1,7 +1,8 @@
 """The calling convention that every back end follows.
 
 A kernel takes its inputs, its outputs and its sizes, in that order; a C kernel then takes a
-workspace and a thread count. It returns 0, or n if the n-th of its `failures` happened.
+workspace and a thread count. It returns 0, or n if the n-th of its `failures` happened, or
+`MISALIGNED` if an input's address is not a multiple of its element's size.
 """
 
 from __future__ import annotations
@@ -17,6 +18,8 @@ from cinn_dialects.dialects.attributes import MLIR, IndicesAttr, location_of
 from cinn_dialects.dialects.dtypes import DTYPES, DType
 from cinn_dialects.dialects.index import ZERO, Index, Spelling
 from cinn_dialects.errors import ScheduleError
+
+MISALIGNED = -1
 
 
 class Parameter(NamedTuple):

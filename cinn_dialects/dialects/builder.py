@@ -184,9 +184,11 @@ class Builder:
 
     def update(
         self, kind: str, buffers: Iterable[str], at: Iterable[Index], term: Sequence[SSAValue]
-    ) -> None:
+    ) -> loops.UpdateOp:
         state, subscripts = NamesAttr(tuple(buffers)), IndicesAttr(tuple(at))
-        self.create(loops.UpdateOp, term, kind=NameAttr(kind), buffers=state, subscripts=subscripts)
+        return self.create(
+            loops.UpdateOp, term, kind=NameAttr(kind), buffers=state, subscripts=subscripts
+        )
 
     def broadcast(self, value: SSAValue, lanes: int) -> SSAValue:
         """A vector as it is, or a scalar in every lane."""

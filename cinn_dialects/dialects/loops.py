@@ -322,7 +322,8 @@ class PrefetchOp(AccessOp):
 class UpdateOp(IRDLOperation, Scoped):
     """One step of a reduction: combines a term into the state that some buffers hold.
 
-    The state of `argmax` and `argmin` is a value and a position; the others have one part.
+    The state of `argmax` and `argmin` is a value and a position; the others have one part. With
+    `in_order`, positions only grow, so a tie needs no test; a pass that reorders terms drops it.
     """
 
     name = "loops.update"
@@ -330,9 +331,13 @@ class UpdateOp(IRDLOperation, Scoped):
     buffers = prop_def(NamesAttr)
     subscripts = prop_def(IndicesAttr)
     term = var_operand_def()
+    in_order = opt_prop_def(UnitAttr)
 
     traits = traits_def(MemoryReadEffect(), MemoryWriteEffect())
-    assembly_format = "$kind $buffers `` $subscripts `with` $term attr-dict `:` type($term)"
+    assembly_format = (
+        "$kind $buffers `` $subscripts `with` $term (`in_order` $in_order^)? attr-dict"
+        " `:` type($term)"
+    )
 
     def used_tensors(self) -> Iterable[tuple[str, int, Attribute | None]]:
         rank = len(self.subscripts.data)

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from xdsl.ir import SSAValue
 
 from cinn_dialects.dialects.builder import Builder
-from cinn_dialects.dialects.compute import ReduceOp, yielded
-from cinn_dialects.dialects.dtypes import I32, I64, DType, Number, dtype_of
+from cinn_dialects.dialects.compute import FunctionOp, ReduceOp, yielded
+from cinn_dialects.dialects.dtypes import I32, I64, DType, Number, dtype_of, lanes_of
 from cinn_dialects.dialects.index import ZERO, Index, product, var
 
 STEPS = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "all": "and", "any": "or"}
@@ -38,29 +38,68 @@ def position(reduce: ReduceOp) -> Index:
     return flat
 
 
+def always_has_terms(reduce: ReduceOp) -> bool:
+    """Whether an `argmax` or its kin is never empty: sizes that would make it so are refused."""
+    func = reduce.parent_op()
+    while func is not None and not isinstance(func, FunctionOp):
+        func = func.parent_op()
+    sizes = set(func.sizes.data) if func else set()
+    return not reduce.filter.blocks and all(each.vars <= sizes for each in reduce.axes.indices())
+
+
 def combine(
-    build: Builder, kind: str, state: Sequence[SSAValue], term: Sequence[SSAValue]
+    build: Builder,
+    kind: str,
+    state: Sequence[SSAValue],
+    term: Sequence[SSAValue],
+    in_order: bool = False,
 ) -> list[SSAValue]:
-    """The state after a term, or after another state. The order of terms does not matter."""
+    """The state after a term or another state: in any order, unless `in_order` promises one."""
     if kind in STEPS:
         return [build.apply(STEPS[kind], state[0], term[0])]
     (best, best_at), (value, at) = state, term
-    better = build.apply("gt" if kind == "argmax" else "lt", value, best)
-    earlier = build.apply("lt", at, best_at)
-    wins = build.apply("or", better, build.apply("and", build.apply("eq", value, best), earlier))
-    if dtype_of(value).is_float:
-        # As in NumPy, the first NaN wins.
-        first_nan = build.apply("or", build.apply("eq", best, best), earlier)
-        wins = build.apply(
-            "or", wins, build.apply("and", build.apply("ne", value, value), first_nan)
-        )
-    return [build.apply("select", wins, new, old) for new, old in zip(term, state)]
+    # As in NumPy, the first NaN wins, so it is as good as any other.
+    is_number = build.apply("eq", best, best)
+    wins = build.apply("not", build.apply("le" if kind == "argmax" else "ge", value, best))
+    wins = build.apply("and", wins, is_number) if dtype_of(value).is_float else wins
+    if not in_order:
+        ties = build.apply("and", _is_as_good(build, value, best), build.apply("lt", at, best_at))
+        wins = build.apply("or", wins, ties)
+    # The value does not wait for the tests, which keeps a chain of steps short.
+    return [build.apply(STEPS[kind[3:]], best, value), build.apply("select", wins, at, best_at)]
 
 
-def finish(build: Builder, state: Sequence[SSAValue]) -> SSAValue:
+def _is_as_good(build: Builder, value: SSAValue, best: SSAValue) -> SSAValue:
+    equal = build.apply("eq", value, best)
+    if not dtype_of(value).is_float:
+        return equal
+    return build.apply("or", equal, build.apply("ne", value, value))
+
+
+def across_lanes(build: Builder, kind: str, state: Sequence[SSAValue]) -> list[SSAValue]:
+    """Vectors whose every lane is the combination of all the lanes of a state."""
+
+    def spread(step: str, vector: SSAValue) -> SSAValue:
+        lanes = lanes_of(vector)
+        for bit in reversed(range(lanes.bit_length() - 1)):
+            swapped = build.shuffle(vector, vector, [lane ^ 1 << bit for lane in range(lanes)])
+            vector = build.apply(step, vector, swapped)
+        return vector
+
+    best = spread(STEPS[kind.removeprefix("arg")], state[0])
+    if kind in STEPS:
+        return [best]
+    none = build.like(dtype_of(state[1]).limits[1], state[1])
+    places = build.apply("select", _is_as_good(build, state[0], best), state[1], none)
+    return [best, spread("min", places)]
+
+
+def finish(build: Builder, reduce: ReduceOp, state: Sequence[SSAValue]) -> SSAValue:
     """The reduction's value, from its last state."""
     if len(state) == 1:
         return state[0]
     at = state[1]
     none = build.apply("eq", at, build.like(dtype_of(at).limits[1], at))
-    return build.cast(build.apply("select", none, build.like(-1, at), at), I64)
+    # Terms that are taken in order never beat the identity if all equal it; then the first is best.
+    otherwise = build.like(0 if always_has_terms(reduce) else -1, at)
+    return build.cast(build.apply("select", none, otherwise, at), I64)

@@ -103,7 +103,10 @@ def as_input(parameter: Parameter, value: Any) -> np.ndarray:
         return np.array(dtype.rounded(value), dtype.numpy)  # type: ignore[arg-type]
     array = _as_array(parameter, value)
     _check_type(parameter, array, f"convert it, as in x.astype(np.{dtype.numpy}).")
-    return np.require(array, dtype.numpy, ["C_CONTIGUOUS", "ALIGNED"])
+    # NumPy calls an empty array aligned wherever it lies.
+    return (
+        np.require(array, dtype.numpy, ["C_CONTIGUOUS", "ALIGNED"]) if array.size else array.copy()
+    )
 
 
 def as_outputs(signature: Signature, out: Any, shapes: Sequence[Shape]) -> list[np.ndarray]:

@@ -16,6 +16,7 @@ from cinn_dialects.runtime import arguments
 from cinn_dialects.runtime.arguments import Shape
 from cinn_dialects.runtime.native import ALIGNMENT, ffi, workspace
 from cinn_dialects.runtime.outputs import allocator_for
+from cinn_dialects.runtime.quick_call import maker_for
 
 _REMEMBERED_SHAPES = 256
 _ABOUT_SHAPES = re.compile("negative extent|is negative|empty axis")
@@ -52,10 +53,16 @@ class Kernel:
         self._entry = entry
         self._native = threads is not None
         self._explain = explain
-        self._dtypes = [np.dtype(each.dtype.numpy) for each in signature.inputs]
         self._output_dtypes = [np.dtype(each.dtype.numpy) for each in signature.outputs]
         self._calls: dict[tuple[Any, ...], _Call] = {}
         self._single = len(signature.results) == 1
+        if self._native and signature.inputs:
+            make = maker_for(len(signature.inputs), signature.results, bool(signature.sizes))
+            ways = self._call_with_checks, self._fills_directly, self._failure
+            dtypes = (np.dtype(each.dtype.numpy) for each in signature.inputs)
+            # Python looks for `__call__` on the class, so each kernel has a class of its own.
+            quick = staticmethod(make(entry, self.threads, self._prepare, *ways, *dtypes))
+            self.__class__ = type("Kernel", (Kernel,), {"__call__": quick})
 
     def __repr__(self) -> str:
         inputs, outputs = (
@@ -80,33 +87,7 @@ class Kernel:
         return self._explain("loops")
 
     def __call__(self, /, *args: Any, out: Any = None, **named: Any) -> Any:
-        # The usual call, with plain arrays of shapes that were seen before, takes this short way.
-        if named or not self._native or len(args) != len(self._dtypes):
-            return self._call_with_checks(args, named, out)
-        pointers, shapes = [], []
-        for array, dtype in zip(args, self._dtypes):
-            if type(array) is not np.ndarray or array.dtype is not dtype:
-                return self._call_with_checks(args, named, out)
-            flags = array.flags
-            if not (flags.c_contiguous and flags.aligned):
-                return self._call_with_checks(args, named, out)
-            pointers.append(_pointer(array))
-            shapes.append(array.shape)
-        call = self._calls.get(tuple(shapes)) or self._prepare(shapes, {})
-        outputs = []
-        if out is None:
-            for allocate in call.allocators:
-                outputs.append(array := allocate())
-                pointers.append(_pointer(array))
-        elif self._single and self._fills_directly(out, 0, call, args):
-            outputs.append(out)
-            pointers.append(_pointer(out))
-        else:
-            return self._call_with_checks(args, named, out)
-        scratch = workspace.at_least(call.workspace)
-        if status := self._entry(*pointers, *call.sizes, scratch, self.threads):
-            raise self._failure(status, call)
-        return outputs[0] if self._single else tuple([outputs[n] for n in self.signature.results])
+        return self._call_with_checks(args, named, out)
 
     def _fills_directly(
         self, target: Any, output: int, call: _Call, inputs: Sequence[np.ndarray]
@@ -128,7 +109,7 @@ class Kernel:
         values, sizes = arguments.bind(signature, args, named)
         inputs = list(map(arguments.as_input, signature.inputs, values))
         shapes = [array.shape for array in inputs]
-        call = self._calls.get((*shapes, *sizes.items())) or self._prepare(shapes, sizes)
+        call = self._prepare(shapes, sizes)
         if out is None:
             self._run(call, inputs, outputs := [allocate() for allocate in call.allocators])
             return outputs[0] if self._single else tuple(outputs[n] for n in signature.results)
@@ -154,6 +135,8 @@ class Kernel:
             raise self._failure(status, call)
 
     def _prepare(self, input_shapes: Sequence[Shape], given: dict[str, int]) -> _Call:
+        if known := self._calls.get(key := (*input_shapes, *given.items())):
+            return known
         signature = self.signature
         sizes = arguments.infer_sizes(signature, input_shapes, given)
         shapes = tuple(tuple(e.evaluate(sizes) for e in each.shape) for each in signature.outputs)
@@ -169,10 +152,11 @@ class Kernel:
             allocator_for(s, each.dtype.numpy) for s, each in zip(shapes, signature.outputs)
         )
         values = tuple(sizes[name] for name in signature.sizes)
-        call = _Call(values, shapes, allocators, shared + own * self.threads + ALIGNMENT)
+        scratch = 0 if signature.workspace == (0, 0) else shared + own * self.threads + ALIGNMENT
+        call = _Call(values, shapes, allocators, scratch)
         if len(self._calls) >= _REMEMBERED_SHAPES:
             self._calls.clear()
-        self._calls[(*input_shapes, *given.items())] = call
+        self._calls[key] = call
         return call
 
     def _failure(self, status: int, call: _Call) -> CinnError:

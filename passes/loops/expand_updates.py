@@ -17,7 +17,8 @@ class ExpandUpdate(Pattern[loops.UpdateOp]):
     def rewrite(self, op: loops.UpdateOp, rewriter: PatternRewriter) -> None:
         build, names, at = Builder(op), op.buffers.data, op.subscripts.data
         state = [build.load(name, at, part.type) for name, part in zip(names, op.term)]
-        for name, value in zip(names, reductions.combine(build, op.kind.data, state, op.term)):
+        state = reductions.combine(build, op.kind.data, state, op.term, op.in_order is not None)
+        for name, value in zip(names, state):
             build.store(value, name, at)
         rewriter.erase(op)
 

@@ -1,8 +1,8 @@
 """Gives the ordinary iterations of a loop a copy of its body with no tails, borders or clamps.
 
 Each of those is an inequality that holds in the middle of the loop. Where it holds for a whole
-iteration, the simplifier can drop it. A serial loop that only has a tail becomes two loops; any
-other tests once in each iteration.
+iteration, the simplifier can drop it. A serial loop that is small, or only has a tail, becomes
+several loops; any other tests once in each iteration.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from xdsl.ir import Block, Operation
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from cinn_dialects.dialects import compute, loops
-from cinn_dialects.dialects.attributes import IndexAttr, indices_in
+from cinn_dialects.dialects.attributes import indices_in
 from cinn_dialects.dialects.builder import Builder
 from cinn_dialects.dialects.conditions import surroundings
 from cinn_dialects.dialects.index import Facts, Index, Span, bound, maximum, minimum, solve, var
@@ -29,12 +29,14 @@ from cinn_dialects.passes.loops.estimates import (
     weighted,
 )
 from cinn_dialects.passes.loops.simplify import simplify
-from cinn_dialects.passes.rewriting import Pattern, PatternPass, copy_ops, move_ops, sweep
+from cinn_dialects.passes.rewriting import Pattern, PatternPass, copy_ops, erase, move_ops, sweep
 
 # A body is copied only if it is at most this large, because the C compiler's time grows with it.
 MAX_CODE_SIZE = 700
 # A serial loop this short, such as a window of a stencil, is partitioned with the loop around it.
 _WINDOW = 7
+# An innermost loop this small gets a copy for each of its ends, and so needs no test inside.
+_SMALL_BODY = 80
 # Ops that run this much less often than the hottest are not worth a copy.
 _COLD = 12
 
@@ -150,6 +152,10 @@ def partition(loop: loops.ForOp, every_tail: bool = False) -> None:
     simplify(branch)
 
 
+def _holds_a_serial_loop(loop: loops.ForOp) -> bool:
+    return any(isinstance(op, loops.ForOp) and not _is_tile(op) for op in loop.body.walk())
+
+
 def _split(loop: loops.ForOp, wishes: list[Index], facts: Facts) -> None:
     if not wishes:
         return
@@ -158,13 +164,17 @@ def _split(loop: loops.ForOp, wishes: list[Index], facts: Facts) -> None:
         [limit for limit in side if limit] for side in zip(*(solve(w, name) for w in wishes))
     )
     steady_stop = facts.simplify(minimum(stop, *stops))
-    if not starts and loop.kind.data == "serial":
-        ordinary = Builder(loop).insert(loops.ForOp("serial", name, start, steady_stop))
-        copy_ops(loop.body.block, ordinary.body.block)
-        loop.start = IndexAttr(maximum(start, steady_stop))
-        simplify(ordinary)
-        simplify(loop)
-        return
+    small = code_size(loop.body.block) <= _SMALL_BODY and not _holds_a_serial_loop(loop)
+    if loop.kind.data == "serial" and (small or not starts):
+        steady_start = facts.simplify(maximum(start, *starts))
+        pieces = [(start, minimum(stop, maximum(*starts)))] if starts else []
+        pieces += [(steady_start, steady_stop)]
+        pieces += [(maximum(steady_start, steady_stop), stop)] if stops else []
+        for bounds in pieces:
+            piece = Builder(loop).insert(loops.ForOp("serial", name, *bounds))
+            copy_ops(loop.body.block, piece.body.block)
+            simplify(piece)
+        return erase(loop)
     variable = var(name)
     steady = [variable - maximum(*starts)] if starts else []
     steady += [steady_stop - variable - 1] if stops else []

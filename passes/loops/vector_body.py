@@ -313,13 +313,12 @@ class VectorBody:
             state = [
                 self._vector(place, self._load(place, name, op.subscripts.data)) for name in names
             ]
-            for name, value in zip(names, reductions.combine(build, kind, state, term)):
+            state = reductions.combine(build, kind, state, term, op.in_order is not None)
+            for name, value in zip(names, state):
                 self._store(place, value, name, op.subscripts.data)
             return
         identity = reductions.identity(kind, [dtype_of(part) for part in term])
         term = [self._masked(place, part, build.like(n, part)) for part, n in zip(term, identity)]
-        for step in reversed(range(self.lanes.bit_length() - 1)):
-            picks = [lane ^ 1 << step for lane in range(self.lanes)]
-            term = reductions.combine(build, kind, term, [build.shuffle(p, p, picks) for p in term])
+        term = reductions.across_lanes(build, kind, term)
         scalars = [build.pure(vectors.ExtractOp, [part], dtype_of(part).type) for part in term]
         build.update(kind, names, op.subscripts.data, scalars)

@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from xdsl.dialects.builtin import UnitAttr
-from xdsl.ir import Block
+from xdsl.ir import Block, Operation
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from cinn_dialects.dialects import compute, loops
-from cinn_dialects.dialects.attributes import IndexAttr, IndicesAttr, NameAttr
+from cinn_dialects.dialects.attributes import (
+    IndexAttr,
+    IndicesAttr,
+    NameAttr,
+    NamesAttr,
+    map_indices,
+)
 from cinn_dialects.dialects.builder import Builder
 from cinn_dialects.dialects.conditions import surroundings
 from cinn_dialects.dialects.index import ZERO, Index, const, var
@@ -47,8 +55,8 @@ class Vectorize(Pattern[loops.FuncOp]):
         for loop in _loops_of_kind(op, "vector"):
             lanes = lane_count(loop)
             assert lanes is not None
-            _rename_lets(loop, variables)
-            own = _widen_inner_buffers(loop, lanes, names)
+            _rename_definitions(loop, variables, names)
+            own = _widen_inner_buffers(loop, lanes)
             body = VectorBody(loop, lanes, buffers | own)
             body.build(Builder(loop), surroundings(loop).facts())
             overread |= body.overread
@@ -86,31 +94,39 @@ def _cut_into_vectors(loop: loops.ForOp, variables: Namer) -> None:
     simplify(strip(loop, "serial" if most is None else "unroll", count, variables))
 
 
-def _rename_lets(loop: loops.ForOp, variables: Namer) -> None:
+def _rename_definitions(loop: loops.ForOp, variables: Namer, buffers: Namer) -> None:
     """The body and its masked branches become part of the block around the loop."""
-    for let in [op for op in loop.walk() if isinstance(op, compute.LetOp)]:
-        old, let.variable = let.variable.data, NameAttr(variables.fresh(let.variable.data))
-        later = let.next_op
-        while later is not None:
-            substitute(later, {old: var(let.variable.data)})
-            later = later.next_op
+    for op in list(loop.walk()):
+        if isinstance(op, compute.LetOp):
+            old, op.variable = op.variable.data, NameAttr(variables.fresh(op.variable.data))
+            for later in _later_ops(op):
+                map_indices(later, partial(Index.substitute, values={old: var(op.variable.data)}))
+        elif isinstance(op, loops.BufferOp):
+            old, op.buffer = op.buffer.data, NameAttr(buffers.fresh(op.buffer.data))
+            for later in _later_ops(op):
+                if isinstance(later, loops.UpdateOp):
+                    names = (op.buffer.data if n == old else n for n in later.buffers.data)
+                    later.buffers = NamesAttr(tuple(names))
+                elif isinstance(later, loops.AccessOp) and later.buffer.data == old:
+                    later.buffer = op.buffer
 
 
-def _widen_inner_buffers(loop: loops.ForOp, lanes: int, names: Namer) -> dict[str, loops.BufferOp]:
+def _later_ops(op: Operation) -> Iterator[Operation]:
+    later = op.next_op
+    while later is not None:
+        yield from later.walk()
+        later = later.next_op
+
+
+def _widen_inner_buffers(loop: loops.ForOp, lanes: int) -> dict[str, loops.BufferOp]:
     """Gives each lane its own elements of the buffers that are declared in the loop."""
-    inner = loops.declarations(loop)
-    renamed = {name: names.fresh(name) for name in inner}
-    lane = var(loop.variable.data) - loop.start.data
+    inner, lane = loops.declarations(loop), var(loop.variable.data) - loop.start.data
     for op in loop.walk():
         if isinstance(op, loops.BufferOp):
             op.extents = IndicesAttr((*op.shape, const(lanes)))
         elif isinstance(op, loops.AccessOp | loops.UpdateOp) and loops.buffers_of(op)[0] in inner:
             op.subscripts = IndicesAttr((*op.subscripts.data, lane))
-        if isinstance(op, loops.UpdateOp):
-            op.buffers = op.buffers.new(tuple(renamed.get(name, name) for name in op.buffers.data))
-        elif isinstance(op, loops.AccessOp | loops.BufferOp):
-            op.buffer = NameAttr(renamed.get(op.buffer.data, op.buffer.data))
-    return loops.declarations(loop)
+    return inner
 
 
 def _fix_extent(loop: loops.ForOp) -> None:

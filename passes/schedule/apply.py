@@ -10,9 +10,9 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from cinn_dialects.dialects import compute, loops
 from cinn_dialects.dialects.attributes import NameAttr, location_of
-from cinn_dialects.dialects.builder import Builder, access
+from cinn_dialects.dialects.builder import Builder
 from cinn_dialects.dialects.dtypes import DType
-from cinn_dialects.dialects.index import ZERO, Index, Span, product, var
+from cinn_dialects.dialects.index import ZERO, Index, product
 from cinn_dialects.dialects.schedule import sequence_of
 from cinn_dialects.dialects.scoping import Namer
 from cinn_dialects.errors import ScheduleError
@@ -21,18 +21,16 @@ from cinn_dialects.passes.loops.simplify import simplify
 from cinn_dialects.passes.rewriting import Pattern, PatternPass
 from cinn_dialects.passes.schedule.layout import Storage
 from cinn_dialects.passes.schedule.legality import Prover
-from cinn_dialects.passes.schedule.nest import Prefetch
 from cinn_dialects.passes.schedule.ordering import Ordering
 from cinn_dialects.passes.schedule.placed import Placed
 from cinn_dialects.passes.schedule.placement import Placer
 from cinn_dialects.passes.schedule.plan import Plan
+from cinn_dialects.passes.schedule.prefetch import Prefetcher
 from cinn_dialects.passes.schedule.ranges import Range
 from cinn_dialects.passes.schedule.recurrences import fold_steps
-from cinn_dialects.passes.schedule.regions import footprint
 from cinn_dialects.passes.schedule.statements import Body, StageBuilder
 
 REGISTER_BYTES = 2048
-CACHE_LINE = 64
 MAX_DEPTH = 80
 # A function that carries this attribute was lowered without its proof, and may only be printed.
 UNPROVED = "unproved"
@@ -63,6 +61,7 @@ class LoopTree:
             self.storage[op.tensor.data] = Storage(op.tensor.data, [ZERO] * len(op.shape), op.shape)
         self.buffers = Namer(plan.tensors)
         self.variables = Namer(source.sizes.data)
+        self.prefetchers: dict[Range | None, list[Prefetcher]] = {}
         self.stored_in: dict[Range | None, list[Placed]] = {}
         for placed in self.stages.values():
             if len(placed.path) > MAX_DEPTH:
@@ -71,6 +70,9 @@ class LoopTree:
                 )
                 raise ScheduleError(message, location_of(placed.nest.stage))
             self.variables.taken.update(each.variable for each in placed.ranges)
+            for prefetch in placed.nest.prefetches:
+                prefetcher = Prefetcher(plan, list(self.stages.values()), placed, prefetch)
+                self.prefetchers.setdefault(prefetcher.loop, []).append(prefetcher)
             around = placed.context[: placed.storage_depth]
             self.stored_in.setdefault(around[-1] if around else None, []).append(placed)
 
@@ -125,7 +127,7 @@ class LoopTree:
         return build.insert(loops.BufferOp(space, name, shape, dtype))
 
     def has_guests(self, loop: Range) -> bool:
-        return len(self.bodies[loop]) > 1 or loop in self.stored_in
+        return len(self.bodies[loop]) > 1 or loop in self.stored_in or loop in self.prefetchers
 
     def body(self, build: Builder, loop: Range | None, owner: Placed | None, rest: Body) -> None:
         """Fills a loop with the stages that were placed in it and the rest of its owner."""
@@ -136,43 +138,14 @@ class LoopTree:
                 self._declare(
                     build, placed.name, placed.storage.shape, placed.nest.stage.dtype, around
                 )
-        for prefetch in owner.nest.prefetches if owner else ():
-            if owner and owner.ranges[owner.nest.position(prefetch.loop)] is loop:
-                self._prefetch(build, owner, prefetch)
+        for prefetcher in self.prefetchers.get(loop, ()):
+            prefetcher.build(Builder(build.at, build.location), self)
         for member in self.bodies[loop]:
             # Each gets a builder of its own, so that no load is reused after another's stores.
             if member is owner:
                 rest(Builder(build.at, member.nest.stage.location))
             else:
                 StageBuilder(member, self).build(Builder(build.at))
-
-    def _prefetch(self, build: Builder, owner: Placed, prefetch: Prefetch) -> None:
-        depth = owner.depth + owner.nest.position(prefetch.loop) + 1
-        loop, tensor = owner.path[depth - 1], prefetch.tensor
-        readers = [each for each in self.stages.values() if each.path[:depth] == owner.path[:depth]]
-        reading = any(
-            read.tensor.data == tensor for each in readers for read in each.nest.stage.reads
-        )
-        spans = footprint(readers, tensor, depth)
-        local = any(placed.local and placed.name == tensor for placed in self.stages.values())
-        if not reading or local or not all(spans):
-            reason = (
-                "nothing in that loop reads it" if not reading else "its place is not known ahead"
-            )
-            message = f"cannot prefetch {tensor} at loop {loop.loop.name} of {owner.name}: {reason}"
-            raise ScheduleError(message, location_of(prefetch.op))
-        ahead, element = {loop.variable: var(loop.variable) + prefetch.distance}, []
-        for axis, span in enumerate(span for span in spans if isinstance(span, Span)):
-            step = (
-                CACHE_LINE // self.plan.tensors[tensor].dtype.bytes if axis == len(spans) - 1 else 1
-            )
-            name = self.variables.fresh("ahead")
-            build = build.loop("serial", name, ZERO, span.extent.substitute(ahead).ceildiv(step))
-            element.append(span.first.substitute(ahead) + var(name) * step)
-        storage = self.storage[tensor]
-        build.create(
-            loops.PrefetchOp, (), None, **access(storage.buffer, storage.subscripts(element))
-        )
 
 
 @dataclass

@@ -66,6 +66,9 @@ class Formula:
                 lets[op.variable.data] = op
         return outside
 
+    def needs(self, op: Operation) -> set[Operation]:
+        return self._needs[op]
+
     def slice(self, value: SSAValue, done: Iterable[Operation] = ()) -> list[Operation]:
         """The ops that compute a value, in order, apart from those that are `done`."""
         assert isinstance(value.owner, Operation)

@@ -303,6 +303,8 @@ class Stage:
         """Asks for the part of a tensor that a loop will read `distance` iterations later.
 
         for i: Y[i] = X[i]  =>  for i: (prefetch X[i + 1]; Y[i] = X[i])
+
+        For a gather such as `T[rows[i], j]` it loads the later subscript, and fetches that row.
         """
         self._apply("prefetch", self.schedule[tensor].name, self._loop(loop), distance)
 

@@ -140,6 +140,16 @@ class Nest:
                 found.update(step.new)
         return [each for each in self.loops if each in found]
 
+    def natural_order(self) -> list[Loop] | None:
+        """The present loops in the order that visits the axes row by row, if there is one."""
+        loops = list(self.roots)
+        for step in self.steps:
+            at = loops.index(step.old[0])
+            if step.primitive == "skew" or tuple(loops[at : at + len(step.old)]) != step.old:
+                return None
+            loops[at : at + len(step.old)] = step.new
+        return loops
+
     def position(self, loop: Loop) -> int:
         """Where a loop is now. One that was split is where its innermost part is."""
         return self.loops.index(self.descendants(loop)[-1])

@@ -239,7 +239,9 @@ class Placer:
         merging = [g for g in self._guests[nest] if g.site and g.site.mode == "compute_at_schedule"]
         fixed = max([len(placed.merged), *map(_merged_count, merging)]) - len(placed.merged)
         reducing_from = placed.levels[0].position if placed.resumes else placed.opens
-        placed.entry, placed.term_guards = tighten(own, placed.guards, fixed, reducing_from - len(placed.merged))
+        placed.entry, placed.term_guards = tighten(
+            own, placed.guards, fixed, reducing_from - len(placed.merged)
+        )
         for step in (step for step in nest.steps if step.tail == "peel"):
             placed.ranges[nest.position(step.new[0])].peeled = True
 

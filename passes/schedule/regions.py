@@ -23,6 +23,8 @@ from cinn_dialects.passes.schedule.layout import Storage
 from cinn_dialects.passes.schedule.placed import Placed
 from cinn_dialects.passes.schedule.ranges import Range, extreme, facts_of
 
+CACHE_LINE = 64
+
 
 def box(placed: Placed, depth: int) -> dict[str, Span]:
     """The values that each axis takes in one iteration of the first `depth` loops."""
@@ -187,6 +189,11 @@ def slide(placed: Placed) -> dict[str, Index]:
         return {}
     placed.storage.windows[axis] = window
     placed.storage_depth = placed.depth - 1
+    *outer, last = placed.storage.extents
+    if [at for at, extent in enumerate(outer) if extent != 1] == [axis]:
+        # Each row of the window starts a cache line.
+        line = CACHE_LINE // placed.nest.stage.dtype.bytes
+        placed.storage.extents = [*outer, last.ceildiv(line) * line]
     # The first iteration computes the whole window, and each later one its last `step` elements.
     later = (var(loop.variable) - loop.start) * window
     return {name: span.first + minimum(window - step, later)}

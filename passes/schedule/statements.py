@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from xdsl.dialects.builtin import UnitAttr
@@ -15,7 +15,7 @@ from cinn_dialects.dialects.index import ZERO, Index, var
 from cinn_dialects.dialects.scoping import Namer
 from cinn_dialects.errors import ScheduleError
 from cinn_dialects.passes.schedule.accumulators import Level
-from cinn_dialects.passes.schedule.formula import Copier, ScatterKey
+from cinn_dialects.passes.schedule.formula import Copier, Formula, ScatterKey
 from cinn_dialects.passes.schedule.layout import Storage
 from cinn_dialects.passes.schedule.placed import Placed
 from cinn_dialects.passes.schedule.ranges import Range, tighten
@@ -55,10 +55,14 @@ class State(NamedTuple):
     is_tile: bool = True
 
 
-class _Lowering(Copier):
+class Lowering(Copier):
     """Copies a formula into loops: reads become loads, and inner reductions become nests."""
 
-    tree: Tree
+    def __init__(
+        self, formula: Formula, build: Builder, values: Mapping[str, Index], tree: Tree
+    ) -> None:
+        super().__init__(formula, build, values, tree.variables)
+        self.tree = tree
 
     def read(self, op: compute.ReadOp, subscripts: Sequence[Index]) -> SSAValue:
         storage = self.tree.storage[op.tensor.data]
@@ -79,7 +83,7 @@ class _Lowering(Copier):
         if op.filter.blocks:
             inner = inner.inside(inner.build.when(inner.value(compute.yielded(op.filter))))
         inner.build.update(kind, state, [], inner.term(op))
-        return reductions.finish(self.build, _load(self.build, State(state, []), types))
+        return reductions.finish(self.build, op, _load(self.build, State(state, []), types))
 
     def term(self, op: compute.ReduceOp) -> list[SSAValue]:
         term = [self.value(compute.yielded(op.body))]
@@ -177,65 +181,46 @@ class StageBuilder:
         inside = placed.ranges[level.position :]
         ranges = [each for each in inside if not each.loop.reduces or each.loop in level.partial]
         tile = self._tile(build, ranges, level.position)
-        resumes = outer is None and placed.resumes
         visits = [r for r in placed.ranges[placed.opens : level.position] if r.loop.reduces]
-        first = [-var(each.variable) for each in visits]
-        last = [var(each.variable) - each.extent + 1 for each in visits]
+        resumes = outer is None and placed.resumes
+        # Where the stage's own storage holds the state, it has some after the first visit.
+        later = [sum((var(each.variable) for each in visits), ZERO) - 1] if resumes else []
+        reloads = not level.fresh and (outer is not None or resumes)
 
-        if self.reduction:
+        if self.reduction and reloads and outer and outer.is_tile:
+            self._transfer(build, ranges, outer, tile, merge=False)
+        elif self.reduction:
             inner = self._nest(build, ranges, exact=False)
-            start = _identity(inner, self.reduction)
-            if not level.fresh and (outer or resumes):
-                start = self._resumed(inner, outer or self.own, start, first if resumes else None)
-            _store(inner, start, tile)
+            _store(inner, _identity(inner, self.reduction), tile)
+            if reloads:
+                self._transfer(guarded(build, later), ranges, self.own, tile, merge=False)
         self._from(build, level.position, tile, levels)
 
-        inner = self._nest(build, ranges, exact=not (outer and outer.is_tile), merging=True)
-        values = _load(inner, tile, self.types)
-        if outer and level.fresh:
-            inner.update(self.kind, outer.buffers, outer.subscripts, values)
-        elif outer or not self.reduction:
-            _store(inner, values, outer or self.own)
-        elif resumes:
-            _store(inner, [self._suspended(inner, level, values[0], first, last)], self.own)
+        if outer or not self.reduction:
+            return self._transfer(build, ranges, tile, outer or self.own, merge=level.fresh)
+        if resumes and level.fresh:
+            # All the loads come before the stores, or a load would wait for each store near it.
+            self._transfer(guarded(build, later), ranges, self.own, tile, merge=True)
+        if resumes and placed.formula.result is not self.reduction.result:
+            last = [var(each.variable) - each.extent + 1 for each in visits]
+            branch = build.insert(compute.IfOp(build.test(last)))
+            self._transfer(
+                build.inside(branch.otherwise.block), ranges, tile, self.own, merge=False
+            )
+            build = build.inside(branch.then.block)
+        inner = self._nest(build, ranges, exact=True)
+        _store(inner, [self._finished(inner, _load(inner, tile, self.types))], self.own)
+
+    def _transfer(
+        self, build: Builder, ranges: list[Range], source: State, target: State, merge: bool
+    ) -> None:
+        """Copies or merges one state into another, over a tile's loops."""
+        inner = self._nest(build, ranges, not (source.is_tile and target.is_tile), merge)
+        values = _load(inner, source, self.types)
+        if merge:
+            inner.update(self.kind, target.buffers, target.subscripts, values)
         else:
-            _store(inner, [self._finished(inner, values)], self.own)
-
-    def _resumed(
-        self, build: Builder, outer: State, identity: list[SSAValue], first: list[Index] | None
-    ) -> list[SSAValue]:
-        """The state that a tile goes on from. Elements past the tensor's edge get the identity."""
-        if outer.is_tile:
-            return _load(build, outer, self.types)
-
-        def saved(inner: Builder) -> SSAValue:
-            exists = [guard.inequality for guard in self.placed.guards if not guard.reduces]
-            load = lambda b: _load(b, outer, self.types)[0]  # noqa: E731
-            return _choose(inner, exists, self.types[0], load, lambda _: identity[0])
-
-        if first is None:
-            return [saved(build)]
-        return [_choose(build, first, self.types[0], lambda _: identity[0], saved)]
-
-    def _suspended(
-        self, build: Builder, level: Level, value: SSAValue, first: list[Index], last: list[Index]
-    ) -> SSAValue:
-        """What a tile leaves in the stage's storage: the state so far, or at last the result."""
-        assert self.reduction is not None
-        partial, dtype = value, self.types[0]
-
-        def merged(inner: Builder) -> SSAValue:
-            return reductions.combine(
-                inner, self.kind, _load(inner, self.own, self.types), [partial]
-            )[0]
-
-        if level.fresh:
-            value = _choose(build, first, dtype, lambda _: partial, merged)
-        if self.placed.formula.result is self.reduction.result:
-            return value
-        return _choose(
-            build, last, dtype, lambda inner: self._finished(inner, [value]), lambda _: value
-        )
+            _store(inner, values, target)
 
     def _tile(self, build: Builder, ranges: list[Range], position: int) -> State:
         placed = self.placed
@@ -284,15 +269,13 @@ class StageBuilder:
             )
         return build
 
-    def _lowering(self, build: Builder) -> _Lowering:
-        lowering = _Lowering(self.placed.formula, build, self.placed.values, self.tree.variables)
-        lowering.tree = self.tree
-        return lowering
+    def _lowering(self, build: Builder) -> Lowering:
+        return Lowering(self.placed.formula, build, self.placed.values, self.tree)
 
     def _finished(self, build: Builder, state: Sequence[SSAValue]) -> SSAValue:
         assert self.reduction is not None
         lowering = self._lowering(build)
-        lowering.copies[self.reduction] = reductions.finish(build, state)
+        lowering.copies[self.reduction] = reductions.finish(build, self.reduction, state)
         return lowering.value(self.placed.formula.result)
 
     def _statement(self, build: Builder, state: State) -> None:
@@ -324,7 +307,16 @@ class StageBuilder:
         else:
             term = lowering.term(reduction)
         build.location = stage.location
-        build.update(self.kind, state.buffers, state.subscripts, term)
+        update = build.update(self.kind, state.buffers, state.subscripts, term)
+        if len(term) > 1 and reductions.always_has_terms(reduction) and self._is_in_order():
+            update.in_order = UnitAttr()
+
+    def _is_in_order(self) -> bool:
+        """Whether each element of the innermost state meets its terms in row-major order."""
+        nest, partial = self.placed.nest, self.placed.levels[-1].partial
+        running = [loop for loop in nest.loops if loop.reduces and loop not in partial]
+        natural = nest.natural_order()
+        return natural is not None and running == [loop for loop in natural if loop in running]
 
     def _scattered_loops(self) -> dict[SSAValue, Range]:
         """For each filter that picks an element, the loop that need not run to find it."""
@@ -341,14 +333,14 @@ class StageBuilder:
             others = [v for name, v in placed.values.items() if name != key.axis]
             others += [e for each in inside for e in (each.start, each.stop, *each.conditions)]
             alone = not any(loop.variable in other.vars for other in others)
-            hosts = any(map(self.tree.has_guests, (loop, *inside))) or placed.nest.prefetches
+            hosts = any(map(self.tree.has_guests, (loop, *inside)))
             limits = value.vars | loop.start.vars | loop.stop.vars
             alone &= not any(other.variable in limits for other in found.values())
             if alone and not hosts and loop.ordered and value.stride(loop.variable) == 1:
                 found[part] = loop
         return found
 
-    def _scatter(self, lowering: _Lowering, key: ScatterKey, loop: Range) -> Builder:
+    def _scatter(self, lowering: Lowering, key: ScatterKey, loop: Range) -> Builder:
         key_value = lowering.value(key.value)
         # A block of its own keeps the variable from the nests that follow and use the same name.
         build, name = lowering.build.when(lowering.build.test([])), loop.variable

@@ -11,6 +11,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from cinn_dialects.backends.c.expressions import Code, Expressions, unprintable
 from cinn_dialects.backends.c.helpers import scalar_type
 from cinn_dialects.backends.c.names import identifier
+from cinn_dialects.backends.signature import MISALIGNED
 from cinn_dialects.dialects import compute, loops
 from cinn_dialects.dialects.dtypes import BOOL, dtype_of, lanes_of
 from cinn_dialects.dialects.index import product
@@ -49,6 +50,9 @@ class _Printer:
         with self.braces(f"int {symbol_of(signature.name)}({', '.join(parameters)})"):
             self.line("int status = 0;")
             self.line("(void)workspace, (void)threads;")
+            for each in (each for each in signature.inputs if each.dtype.bytes > 1):
+                address = f"(uintptr_t){names.of('tensor', each.name)}"
+                self.line(f"if ({address} % {each.dtype.bytes}) return {MISALIGNED};")
             self.block(self.func.body.block)
             self.line("return status;")
         parts = [

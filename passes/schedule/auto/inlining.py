@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from xdsl.ir import Operation
+
 from cinn_dialects.dialects import compute
 from cinn_dialects.passes.schedule.auto.work import Work, cost_of
 from cinn_dialects.passes.schedule.handles import Schedule
@@ -14,8 +16,10 @@ from cinn_dialects.target import Target
 # Storing a value and loading it again costs about this many instructions.
 _COST_OF_STORING = 4
 # A reduction this short is unrolled into its reader, and an epilogue this cheap into a tile.
-_SHORT_REDUCTION = 9
+_SHORT_REDUCTION, _SHORT_CONTRACTION = 9, 4
 _CHEAP_EPILOGUE = 10
+# A register tile holds the whole of an axis this short, and computes once what its rows share.
+_SHORT_AXIS = 4
 # Beyond this many ops a formula is left whole, to bound the C compiler's time.
 _LARGEST_FORMULA = 400
 
@@ -26,68 +30,51 @@ def inline_stages(schedule: Schedule, free: Collection[Nest], target: Target) ->
         consumers = plan.consumers(nest.name)
         movable = nest in free and nest.name not in plan.outputs and not plan.is_recurrence(nest)
         if movable and all(each in free for each in consumers):
-            readers = [Work(plan, each, target) for each in consumers]
-            if _is_cheaper_inline(Work(plan, nest, target), readers, plan):
+            work, *readers = (Work(plan, each, target) for each in (nest, *consumers))
+            if all(_fits(work, reader, plan) for reader in readers) and _is_cheaper(work, readers):
                 schedule[nest.name].compute_inline()
     for nest in plan.live_nests():
         producer = plan.elementwise_producer(nest) if nest in free else None
         if not producer or producer not in free or not producer.reduction:
             continue
-        pair = Work(plan, nest, target), Work(plan, producer, target)
-        if not plan.is_recurrence(producer) and _folds_well(*pair):
+        epilogue, reduction = Work(plan, nest, target), Work(plan, producer, target)
+        cheap = epilogue.result_cost + reduction.result_cost <= _CHEAP_EPILOGUE
+        if not plan.is_recurrence(producer) and (cheap or not reduction.is_contraction):
             schedule[nest.name].reverse_compute_inline()
 
 
-def _size(nest: Nest) -> int:
-    return sum(1 for _ in nest.stage.walk())
-
-
-def _is_cheaper_inline(work: Work, readers: list[Work], plan: Plan) -> bool:
-    stage = work.nest.stage
-    if work.reducing and (
-        work.symbolic.intersection(work.reducing) or work.count(work.reducing) > _SHORT_REDUCTION
-    ):
+def _fits(work: Work, reader: Work, plan: Plan) -> bool:
+    longest = (
+        _SHORT_CONTRACTION if work.is_contraction and not reader.reducing else _SHORT_REDUCTION
+    )
+    if work.symbolic.intersection(work.reducing) or work.count(work.reducing) > longest:
         return False
-    uses, tiled = 0.0, any(map(work.shared_operands, work.spatial))
+    if sum(1 for each in (work, reader) for _ in each.nest.stage.walk()) > _LARGEST_FORMULA:
+        return False
+    # A stage that brings the rows of some reductions together stays, so that they can run by rows.
+    joins_rows = any(r.tensor in plan.nests and plan.nests[r.tensor].reduction for r in work.reads)
+    rows = (
+        read.subscripts[0] for read in reader.reads if read.tensor == work.name and read.subscripts
+    )
+    return not joins_rows or not any(row.vars.intersection(reader.reducing) for row in rows)
+
+
+def _is_cheaper(work: Work, readers: list[Work]) -> bool:
+    evaluations = 0
     for reader in readers:
-        if _size(reader.nest) + _size(work.nest) > _LARGEST_FORMULA or (
-            tiled and not reader.reducing and work.count(work.reducing) > 4
-        ):
-            return False
-        for reads, axes in (
-            (reader.term_reads, reader.extents),
-            (reader.result_reads, reader.spatial),
-        ):
-            for read in (read for read in reads if read.tensor == work.name):
-                uses += reader.count(axes) * read.repeats / work.count(work.spatial)
-                # Such a stage is where the rows of the reductions that it reads come together.
-                gathers_rows = any(
-                    r.tensor in plan.nests and plan.nests[r.tensor].reduction for r in work.reads
-                )
-                if (
-                    gathers_rows
-                    and read.subscripts
-                    and read.subscripts[0].vars.intersection(reader.reducing)
-                ):
-                    return False
-    irregular = any(
-        isinstance(op, compute.IfOp | compute.CheckedOp) and _is_structural(op)
-        for op in stage.walk()
-    )
-    irregular |= any(
-        atom.kind != "var" for read in work.reads for s in read.subscripts for atom, _ in s.terms
-    )
+        short = {a for a in reader.spatial if reader.extents[a] <= _SHORT_AXIS} - reader.symbolic
+        for read in (read for read in reader.term_reads if read.tensor == work.name):
+            evaluations += reader.count(set(reader.extents) - (short - read.axes)) * read.repeats
+        for read in (read for read in reader.result_reads if read.tensor == work.name):
+            evaluations += reader.count(reader.spatial) * read.repeats
+    uses, stage = evaluations / work.count(work.spatial), work.nest.stage
+    subscripts = (each for read in work.reads for each in read.subscripts)
+    irregular = any(atom.kind != "var" for each in subscripts for atom, _ in each.terms)
+    irregular |= any(map(_is_border_or_gather, stage.walk()))
     cost = cost_of(stage.body.ops) + len(work.reads) - 1 + _COST_OF_STORING * irregular
     return uses <= 1.1 or cost * (uses - 1) <= _COST_OF_STORING
 
 
-def _is_structural(op: compute.IfOp | compute.CheckedOp) -> bool:
-    """A border or a gather, as against a choice between values."""
-    return isinstance(op, compute.CheckedOp) or any(
-        isinstance(each, compute.ReadOp) for each in op.walk()
-    )
-
-
-def _folds_well(epilogue: Work, reduction: Work) -> bool:
-    tiled = any(map(reduction.shared_operands, reduction.spatial))
-    return not tiled or epilogue.result_cost + reduction.result_cost <= _CHEAP_EPILOGUE
+def _is_border_or_gather(op: Operation) -> bool:
+    reading = isinstance(op, compute.IfOp) and any(isinstance(e, compute.ReadOp) for e in op.walk())
+    return reading or isinstance(op, compute.CheckedOp)

@@ -20,6 +20,7 @@ from cinn_dialects.passes.schedule.regions import carried_axes
 
 # A transposition works through blocks of this many squares a side, which stay in the first cache.
 _SQUARES_IN_A_BLOCK = 4
+_ALIASING_BYTES = 2048
 _SHUFFLES = 6
 _LONGEST_UNROLLED = 4
 _REUSE_TO_PACK = 8
@@ -34,11 +35,12 @@ def schedule_map(draft: Draft, axes: list[str]) -> list[Copy]:
     if not axes:
         return []
     axis = min(reversed(axes), key=lambda each: _cycles_with_lanes_along(draft, each, axes))
-    if (rows := _transposed_axis(draft, axis, axes)) is not None:
-        _schedule_transposition(draft, rows, axis, [a for a in axes if a not in (axis, rows)])
-    else:
+    copies = [pack(draft, read, axis) for read in one_for_each_tensor(_to_pack(draft, axis))]
+    if (rows := _transposed_axis(draft, axis, axes)) is None:
         _schedule_lanes(draft, axis, axes)
-    return [pack(draft, read, axis) for read in one_for_each_tensor(_to_pack(draft, axis))]
+        return copies
+    others = [draft.loops[each] for each in axes if each not in (axis, rows)]
+    return copies + _schedule_transposition(draft, rows, axis, others)
 
 
 def _schedule_lanes(draft: Draft, axis: str, axes: list[str]) -> None:
@@ -58,17 +60,39 @@ def _schedule_lanes(draft: Draft, axis: str, axes: list[str]) -> None:
     draft.parallelize(outer)
 
 
-def _schedule_transposition(draft: Draft, rows: str, columns: str, others: list[str]) -> None:
-    lanes, outer = draft.work.lanes, [draft.loops[axis] for axis in others]
+def _schedule_transposition(draft: Draft, rows: str, columns: str, outer: list[Loop]) -> list[Copy]:
+    work, block = draft.work, draft.work.lanes * _SQUARES_IN_A_BLOCK
+    reads = [r for r in work.reads if r.stride(rows) == 1 and r.stride(columns) not in (0, 1)]
+    # Rows that are a large power of two apart share a few cache sets, so they are written whole,
+    # from a block that is transposed apart.
+    row_bytes = (
+        work.count(work.spatial[work.spatial.index(rows) + 1 :]) * work.nest.stage.dtype.bytes
+    )
+    plain = all(draft.loops[axis].name == axis for axis in (rows, columns)) and not work.nest.layout
+    staged = (
+        row_bytes % _ALIASING_BYTES == 0
+        and plain
+        and not work.blocked
+        and work.extents[rows] > block
+    )
+    staged &= all(can_pack(work, read, columns) for read in reads)
+    extents = dict.fromkeys(work.extents, 1) | {rows: block, columns: block * (4 if staged else 1)}
     squares: list[Loop] = []
     inner: list[Loop] = []
     for axis in (rows, columns):
-        blocks, rest = draft.split(draft.loops[axis], lanes * _SQUARES_IN_A_BLOCK, "block rest")
-        square, lane = draft.split(rest, lanes, "square lane")
+        blocks, lane = draft.split(draft.loops[axis], extents[axis], "block rest")
+        square, lane = ([], lane) if staged else draft.split(lane, work.lanes, "square lane")
         outer, squares, inner = outer + blocks, squares + square, [*inner, lane]
-    draft.reorder([*outer, *squares, *inner])
+    # Squares follow each other along the rows that are read, which are further away.
+    draft.reorder([*outer, *(squares[::-1] if work.blocked else squares), *inner])
     draft.stage.vectorize(inner[-1].name)
+    copies = [
+        pack(draft, r, columns, None, outer[-1], extents)
+        for r in one_for_each_tensor(reads)
+        if staged
+    ]
     draft.parallelize(outer)
+    return copies
 
 
 def _to_pack(draft: Draft, axis: str) -> list[Read]:
@@ -89,15 +113,8 @@ def _cycles_with_lanes_along(draft: Draft, axis: str, axes: list[str]) -> float:
     rows, packed = _transposed_axis(draft, axis, axes), _to_pack(draft, axis)
     cycles = work.result_cost + work.term_cost + (1 if axis == axes[-1] else load_cost(None, lanes))
     for read in work.reads:
-        in_squares = rows and read.stride(rows) == 1
-        cost = (
-            1
-            if read in packed
-            else _SHUFFLES
-            if in_squares
-            else load_cost(read.stride(axis), lanes)
-        )
-        cycles += read.repeats * cost
+        cost = _SHUFFLES if rows and read.stride(rows) == 1 else load_cost(read.stride(axis), lanes)
+        cycles += read.repeats * (1 if read in packed else cost)
     return cycles * ceil(extent / lanes) / extent
 
 

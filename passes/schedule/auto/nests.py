@@ -80,14 +80,17 @@ class Draft:
             self.stage.reorder(*names)
 
     def fuse_contiguous(self, axes: Sequence[str]) -> None:
-        """Runs the last of some axes as one loop, which the very last then stands for."""
-        count = 1
-        while count < len(axes) and self.work.is_contiguous(axes[-count - 1], axes[-count]):
-            count += 1
-        if count > 1:
-            self.loops[axes[-1]] = self.fuse(
-                [self.loops.pop(axis) for axis in axes[-count:]], "flat"
-            )
+        """Makes one loop of each run of axes that all reads step through as one.
+
+        The last axis of a run then stands for it.
+        """
+        run: list[str] = []
+        for axis, inner in zip(axes, [*axes[1:], None]):
+            run.append(axis)
+            if inner is None or not self.work.is_contiguous(axis, inner):
+                if len(run) > 1:
+                    self.loops[axis] = self.fuse([self.loops.pop(each) for each in run], "flat")
+                run = []
 
     def parallelize(self, loops: Sequence[Loop]) -> Loop | None:
         """Makes one parallel loop of as few of these, the outermost ones, as share out evenly."""

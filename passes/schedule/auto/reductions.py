@@ -16,10 +16,11 @@ from cinn_dialects.passes.schedule.auto.tiles import Tile, best_tile
 from cinn_dialects.passes.schedule.auto.work import Read
 
 # Terms in a block of a contraction, and rows that are streamed side by side if little is reused.
-_DEEPEST_BLOCK = 512
+_DEEPEST_BLOCK = 1024
 _STREAMS = 16
-# The bytes of each row that a stream covers at once, and the least that is worth a thread.
-_LONGEST_STREAM, _SHORTEST_STREAM = 32 << 10, 2 << 10
+# The bytes of each row that a stream covers at once.
+_LONGEST_STREAM = 32 << 10
+_SMALL_RESULT = 16 << 10
 _LARGEST_WINDOW = 25
 _LARGEST_WINDOW_COST = 110
 # A copy pays once this many tiles read it.
@@ -116,7 +117,9 @@ class _AlongSpace(_Builder):
         draft, work = self.draft, self.work
         windows = self._unroll_windows()
         row_bytes = draft.loops[self.tile.axis].extent * work.target.vector_bytes // work.lanes
-        wide = not self.streaming or row_bytes >= _SHORTEST_STREAM * draft.threads
+        # A thread streams best from whole rows, if a result of its own is cheap to merge.
+        cheap = row_bytes * iterations([*self.row_tiles, *self.rows]) <= _SMALL_RESULT
+        wide = not self.streaming or not cheap
         tasks = iterations([*self.batch, *self.row_tiles, *(self.column_tiles if wide else ())])
         shares = self.share_terms(self.terms, tasks)
         blocks, terms = self._cut_terms(windows)
@@ -128,6 +131,8 @@ class _AlongSpace(_Builder):
             row_blocks, panel = draft.split(self.row_tiles[0], _ROW_TILES_IN_A_COPY, "block panel")
             self.row_tiles = [panel]
         tiles, visits = [*row_blocks, *self.row_tiles, *self.column_tiles], shares + blocks
+        if self.streaming:
+            tiles = [*row_blocks, *self.column_tiles, *self.row_tiles]
         around = outer + (visits + tiles if blocked else tiles + visits)
         draft.reorder([*around, *terms, *self.rows, self.columns])
         self.stage.vectorize(self.columns.name)
@@ -190,7 +195,12 @@ class _AlongSpace(_Builder):
 
     def _thrashes(self, read: Read) -> bool:
         """Whether a broadcast operand's terms lie so far apart that they share a few cache sets."""
-        tiled = self.row_tiles and self.column_tiles and self.work.row_axis is None
+        tiled = (
+            self.row_tiles
+            and self.column_tiles
+            and not self.streaming
+            and self.work.row_axis is None
+        )
         return bool(
             tiled
             and self.tile.axis not in read.axes
@@ -216,7 +226,9 @@ class _AlongSpace(_Builder):
         draft, terms = self.draft, self.terms
         if not (self.streaming or self.contraction or self.work.sums_floats):
             return [], terms + inner
-        limit = _STREAMS if self.streaming else _DEEPEST_BLOCK if self.contraction else LONGEST_RUN
+        limit = _DEEPEST_BLOCK if self.contraction else LONGEST_RUN
+        if self.streaming:
+            limit = _STREAMS if self.rows else _STREAMS // 2
         while terms and not terms[-1].unbounded and iterations([terms[-1], *inner]) <= limit:
             inner.insert(0, terms.pop())
         if terms and (room := limit // iterations(inner)) > 1:

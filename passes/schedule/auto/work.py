@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -166,13 +167,32 @@ class Work:
         )
 
     @cached_property
+    def step_cost(self) -> float:
+        kind = self.nest.reduction.kind.data if self.nest.reduction else ""
+        return {"": 0, "argmax": 6, "argmin": 6, "max": 2, "min": 2}.get(kind, 1)
+
+    @cached_property
+    def term_costs(self) -> dict[frozenset[str], float]:
+        """The arithmetic of a term, by the axes on which it depends."""
+        regions = self.nest.reduction.regions if self.nest.reduction else ()
+        ends = [compute.yielded(region) for region in regions if region.blocks]
+        costs: dict[frozenset[str], float] = defaultdict(float)
+        axes: dict[object, frozenset[str]] = {}
+        for op in dict.fromkeys(op for end in ends for op in self.formula.slice(end)):
+            used = {
+                name for inner in op.walk() for index in indices_in(inner) for name in index.vars
+            }
+            axes[op] = frozenset(used).union(*(axes[need] for need in self.formula.needs(op)))
+            costs[axes[op].intersection(self.extents)] += cost_of([op])
+        return costs
+
+    @property
     def term_cost(self) -> float:
-        reduction = self.nest.reduction
-        if reduction is None:
-            return 0
-        ends = [compute.yielded(region) for region in reduction.regions if region.blocks]
-        step = {"argmax": 8, "argmin": 8, "max": 2, "min": 2}.get(reduction.kind.data, 1)
-        return step + sum(cost_of(self.formula.slice(end)) for end in ends)
+        return self.step_cost + sum(self.term_costs.values())
+
+    @property
+    def is_contraction(self) -> bool:
+        return any(map(self.shared_operands, self.spatial))
 
     @cached_property
     def result_cost(self) -> float:
