@@ -37,6 +37,7 @@ _PASSES = {
     "cinn-form-threads": "loops.form_threads:FormThreadsPass",
     "cinn-form-arrays": "loops.form_arrays:FormArraysPass",
     "cinn-plan-memory": "loops.plan_memory:PlanMemoryPass",
+    "cinn-name-quotients": "loops.name_quotients:NameQuotientsPass",
     "cinn-export-mlir": "loops.export_mlir:ExportMlirPass",
 }
 
@@ -56,8 +57,10 @@ PIPELINES = {
         "cinn-expand-maths",
         "cinn-interleave",
         "cinn-form-threads",
-        # Last, because vectorising pads buffers and adds some.
+        # After vectorising, which pads buffers and adds some.
         "cinn-plan-memory",
+        # Last, because nothing is known of the range of a named index.
+        "cinn-name-quotients",
     ),
     "numpy": (
         "cinn-set-target",

@@ -32,6 +32,7 @@ from xdsl.traits import MemoryReadEffect, MemoryWriteEffect, NoTerminator
 from cinn_dialects.dialects import vectors
 from cinn_dialects.dialects.attributes import (
     MLIR,
+    ConditionAttr,
     IndexAttr,
     IndicesAttr,
     NameAttr,
@@ -355,14 +356,16 @@ class UpdateOp(IRDLOperation, Scoped):
 class ThreadsOp(IRDLOperation):
     """Runs its body on every thread. The threads share out each `parallel` loop in it.
 
-    They wait for each other only at a barrier and at the end.
+    They wait for each other only at a barrier and at the end. Where the sizes do not meet `worth`,
+    one thread does it all.
     """
 
     name = "loops.threads"
+    worth = opt_prop_def(ConditionAttr)
     body = region_def("single_block")
 
     traits = traits_def(NoTerminator())
-    assembly_format = "attr-dict-with-keyword $body"
+    assembly_format = "(`if` $worth^)? attr-dict-with-keyword $body"
 
 
 @irdl_op_definition

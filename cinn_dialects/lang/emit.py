@@ -319,7 +319,8 @@ def _own_reduction(formula: Expr, axes: set[str]) -> Expr | None:
 
 def _guards(condition: Expr, reduction: Expr) -> bool:
     """Whether a condition may be what keeps the reads of a reduction inside their tensors."""
-    if {key for key in condition.free if "\0" in key} <= reduction.free:
+    # Other reductions may need it to keep an axis from being empty.
+    if reduction.payload[0] != "sum" and {k for k in condition.free if "\0" in k} <= reduction.free:
         return True
     reads = [node for node in reduction.nodes() if node.kind == "read"]
     return not all(

@@ -8,22 +8,32 @@ from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Block, Region
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
-from cinn_dialects.dialects import loops
-from cinn_dialects.dialects.attributes import NameAttr
+from cinn_dialects.dialects import compute, loops
+from cinn_dialects.dialects.attributes import ConditionAttr, NameAttr
 from cinn_dialects.dialects.builder import Builder
-from cinn_dialects.passes.loops.estimates import middle, middle_of_nest, typical, weighted
+from cinn_dialects.dialects.index import Index, maximum
+from cinn_dialects.passes.loops.estimates import (
+    code_size,
+    middle,
+    middle_of_nest,
+    typical,
+    weighted,
+)
 from cinn_dialects.passes.rewriting import Pattern, PatternPass, erase, move_ops
+
+# In ops of the hottest loop.
+_WORTH_THREADS = 12_000
 
 
 def _is_uneven(loop: loops.ForOp) -> bool:
-    """Whether the first iteration's work is far from the middle one's, as in a triangle."""
+    """Whether the work grows from one iteration to the next, as in a triangle."""
     around = middle_of_nest(loop)
     first = around | {loop.variable.data: typical(loop.start.data, around)}
     early, usual = (
         max((runs for _, runs, _, _ in weighted(loop.body.block, values)), default=1)
         for values in (first, middle(loop, around))
     )
-    return max(early, usual) > 1.4 * min(early, usual)
+    return usual > 1.4 * early
 
 
 def _new_region(before: loops.ForOp) -> loops.ThreadsOp:
@@ -74,6 +84,27 @@ class HoistThreads(Pattern[loops.ForOp]):
             region.body.block.add_op(op)
 
 
+class SpareSmallCalls(Pattern[loops.ThreadsOp]):
+    """With symbolic sizes, only the call can tell whether there is enough work to share."""
+
+    matches = loops.ThreadsOp
+
+    def rewrite(self, op: loops.ThreadsOp, rewriter: PatternRewriter) -> None:
+        ops = weighted(op.body.block, middle_of_nest(op))
+        statements = [each for each in ops if loops.buffers_of(each[0])]
+        _, _, nest, _ = max(statements, key=lambda each: each[1], default=(op, 0, (), {}))
+        if not nest or any("uneven" in loop.attributes for loop in nest):
+            return
+        work, firsts = Index.of(code_size(nest[-1].body.block)), dict[str, Index]()
+        for loop in nest:
+            # One atom for each loop, so that the product is not multiplied out.
+            work *= maximum(loop.extent.substitute(firsts), 1)
+            firsts[loop.variable.data] = loop.start.data.substitute(firsts)
+        named = {each.variable.data for each in op.walk() if isinstance(each, compute.LetOp)}
+        if work.terms and not work.vars & named:
+            op.worth = ConditionAttr((work - _WORTH_THREADS,))
+
+
 @dataclass(frozen=True)
 class FormThreadsPass(PatternPass):
     """Wraps parallel loops in thread regions, with barriers between them."""
@@ -81,4 +112,4 @@ class FormThreadsPass(PatternPass):
     name = "cinn-form-threads"
 
     def patterns(self) -> list[RewritePattern]:
-        return [FormThreads(), HoistThreads()]
+        return [FormThreads(), HoistThreads(), SpareSmallCalls()]

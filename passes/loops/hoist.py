@@ -21,6 +21,15 @@ from cinn_dialects.passes.loops.estimates import lanes_in_square
 from cinn_dialects.passes.rewriting import Pattern, PatternPass
 
 
+def skip_if_empty(loop: loops.ForOp, always: bool = False) -> None:
+    """Puts a loop inside a test that it has iterations, unless that is known."""
+    if always or not surroundings(loop).facts().proves(loop.extent - 1):
+        build = Builder(loop)
+        inside = build.when(build.test([loop.extent - 1]))
+        loop.detach()
+        inside.insert(loop)
+
+
 def _invariant_ops(loop: loops.ForOp) -> list[Operation]:
     written = {name for op in loop.walk() if not op.results for name in loops.buffers_of(op)}
     moving, found = {loop.variable.data}, dict[object, None]()
@@ -53,12 +62,7 @@ class Hoist(Pattern[loops.ForOp]):
         if all(isinstance(each, arith.ConstantOp | loops.LoadOp) for each in steady):
             return
         # An empty loop reads nothing, and a let needs a block of its own.
-        named = any(isinstance(each, compute.LetOp) for each in steady)
-        if named or not surroundings(op).facts().proves(op.extent - 1):
-            build = Builder(op)
-            inside = build.when(build.test([op.extent - 1]))
-            op.detach()
-            inside.insert(op)
+        skip_if_empty(op, always=any(isinstance(each, compute.LetOp) for each in steady))
         for each in steady:
             each.detach()
             rewriter.insert(each, InsertPoint.before(op))

@@ -120,10 +120,8 @@ def _wishes(loop: loops.ForOp, every_tail: bool) -> list[Index]:
         for wish in found:
             worst = _at_worst(wish, around, windows=not isinstance(op, loops.ForOp))
             for part in conjuncts(worst) if worst is not None else ():
-                moves = loop.variable.data in part.vars
-                usable = (
-                    any(solve(part, loop.variable.data)) if moves else isinstance(op, loops.ForOp)
-                )
+                # A tile's tail is worth a test even where it is not a limit on this variable.
+                usable = isinstance(op, loops.ForOp) or any(solve(part, loop.variable.data))
                 if usable and not part.vars & inner_names:
                     wishes[part] = None
     return list(wishes)
@@ -138,10 +136,11 @@ def partition(loop: loops.ForOp, every_tail: bool = False) -> None:
     inside = facts.declaring(name, start, stop)
     wishes = [wish for wish in wishes if not inside.proves(wish) and not inside.refutes(wish)]
     fixed = [wish for wish in wishes if name not in wish.vars]
-    moving, outer = [wish for wish in wishes if wish not in fixed], enclosing_loops(loop)
-    # What the loop around this one is too large to settle is settled here.
-    may_unswitch = fixed and not every_tail and outer and loop.kind.data == "serial"
-    if not may_unswitch or code_size(outer[-1].body.block) <= MAX_CODE_SIZE:
+    moving = [wish for wish in wishes if wish not in fixed]
+    # What an outer loop is too large to settle is settled around the innermost one.
+    innermost = loop.kind.data == "serial" and not every_tail and not _holds_a_serial_loop(loop)
+    fixed = [wish for wish in fixed if innermost and _is_beyond_its_loop(wish, loop)]
+    if not fixed:
         return _split(loop, moving, facts)
     build, edge = Builder(loop), loop.clone()
     branch = build.insert(compute.IfOp(build.test(fixed)))
@@ -150,6 +149,14 @@ def partition(loop: loops.ForOp, every_tail: bool = False) -> None:
         region.block.add_op(copy)
         _split(copy, moving, facts)
     simplify(branch)
+
+
+def _is_beyond_its_loop(wish: Index, inner: loops.ForOp) -> bool:
+    owners = [each for each in enclosing_loops(inner) if each.variable.data in wish.vars]
+    return (
+        bool(owners)
+        and code_size(owners[-1].body.block) + code_size(inner.body.block) > MAX_CODE_SIZE
+    )
 
 
 def _holds_a_serial_loop(loop: loops.ForOp) -> bool:
@@ -165,7 +172,8 @@ def _split(loop: loops.ForOp, wishes: list[Index], facts: Facts) -> None:
     )
     steady_stop = facts.simplify(minimum(stop, *stops))
     small = code_size(loop.body.block) <= _SMALL_BODY and not _holds_a_serial_loop(loop)
-    if loop.kind.data == "serial" and (small or not starts):
+    others = [wish for wish in wishes if not any(solve(wish, name))]
+    if loop.kind.data == "serial" and not others and (small or not starts):
         steady_start = facts.simplify(maximum(start, *starts))
         pieces = [(start, minimum(stop, maximum(*starts)))] if starts else []
         pieces += [(steady_start, steady_stop)]
@@ -178,6 +186,7 @@ def _split(loop: loops.ForOp, wishes: list[Index], facts: Facts) -> None:
     variable = var(name)
     steady = [variable - maximum(*starts)] if starts else []
     steady += [steady_stop - variable - 1] if stops else []
+    steady += others
     edge = Block()
     move_ops(loop.body.block, edge)
     build = Builder(loop.body.block, loop.location)
@@ -204,7 +213,8 @@ class Partition(Pattern[loops.ForOp]):
     matches = loops.ForOp
 
     def rewrite(self, op: loops.ForOp, rewriter: PatternRewriter) -> None:
-        if not _is_tile(op) and code_size(op.body.block) <= MAX_CODE_SIZE:
+        limit = MAX_CODE_SIZE * (1 if _holds_a_serial_loop(op) else 2)
+        if not _is_tile(op) and code_size(op.body.block) <= limit:
             partition(op)
 
 

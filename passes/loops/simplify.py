@@ -8,11 +8,11 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from cinn_dialects.dialects import compute, loops
-from cinn_dialects.dialects.attributes import ConditionAttr, map_indices
+from cinn_dialects.dialects.attributes import ConditionAttr, IndexAttr, map_indices
 from cinn_dialects.dialects.builder import Builder
 from cinn_dialects.dialects.conditions import certain, implied, surroundings, variable_of
 from cinn_dialects.dialects.dtypes import BOOL, dtype_of, lanes_of
-from cinn_dialects.dialects.index import Facts
+from cinn_dialects.dialects.index import Facts, minimum
 from cinn_dialects.dialects.operations import constant_of, operation_of
 from cinn_dialects.passes.rewriting import Pattern, PatternPass, erase, move_ops, substitute
 
@@ -45,11 +45,11 @@ def _is_dead(op: Operation) -> bool:
 
 
 def _simplify_op(op: Operation, facts: Facts) -> None:
+    if isinstance(op, loops.ForOp):
+        return _simplify_loop(op, facts)
     if not isinstance(op, loops.BufferOp):
         map_indices(op, facts.simplify)
-    if isinstance(op, loops.ForOp):
-        _simplify_loop(op, facts)
-    elif isinstance(op, compute.IfOp):
+    if isinstance(op, compute.IfOp):
         _simplify_branch(op, facts)
     elif isinstance(op, compute.TestOp):
         open_ones = tuple(each for each in op.condition.data if not facts.proves(each))
@@ -83,6 +83,16 @@ def _replace(op: Operation, value: SSAValue) -> None:
 
 
 def _simplify_loop(op: loops.ForOp, facts: Facts) -> None:
+    limits = op.stop.data.atom.args if op.stop.data.atom and op.stop.data.atom.kind == "min" else ()
+    map_indices(op, facts.simplify)
+    if (
+        limits
+        and not limits[0].terms
+        and op.stop.data.terms
+        and op.kind.data in ("vector", "unroll")
+    ):
+        # Even where it decides nothing, a tile's full extent says how far to unroll.
+        op.stop = IndexAttr(minimum(op.stop.data, limits[0]))
     if facts.proves(-op.extent):
         return erase(op)
     if op.extent == 1 and op.kind.data != "array":

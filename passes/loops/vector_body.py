@@ -29,9 +29,9 @@ from cinn_dialects.dialects.operations import constant_of, operation_of
 from cinn_dialects.errors import CinnError
 from cinn_dialects.passes.loops.estimates import enclosing_loops
 from cinn_dialects.passes.loops.lanes import Varying, narrow_type
+from cinn_dialects.passes.loops.shuffles import MOST_SHUFFLED_VECTORS, load_by_shuffles
 
 _ATOM_OPERATIONS = {"div": "floordiv", "mod": "mod", "min": "min", "max": "max", "mul": "mul"}
-_LONGEST_SHUFFLED_STRIDE = 4
 
 
 @dataclass(frozen=True)
@@ -262,25 +262,45 @@ class VectorBody:
             return build.load(buffer, first, dtype.type)
         if stride == 1:
             return build.load(buffer, first, vector, mask)
-        if stride and -1 <= stride <= _LONGEST_SHUFFLED_STRIDE and mask is None:
-            return self._shuffled(build, buffer, first, stride)
+        if (mask is None or mask is self.tail) and first:
+            shuffled = self._shuffled(replace(place, mask=mask), buffer, subscripts, first)
+            if shuffled is not None:
+                return shuffled
         base, offsets = self._offsets(place, buffer, subscripts)
         operands = [offsets] if mask is None else [offsets, mask]
         return build.create(loops.GatherOp, operands, vector, **access(buffer, base)).result
 
-    def _shuffled(self, build: Builder, buffer: str, first: list[Index], stride: int) -> SSAValue:
-        """A short stride, from whole vectors that lie between the first element and the last."""
-        wanted = [lane * stride for lane in range(self.lanes)]
-        vector = type_of(self.buffers[buffer].dtype, self.lanes)
-        result = None
-        for start in range(min(wanted), max(wanted) + 1, self.lanes):
-            start = min(start, max(wanted) + 1 - self.lanes)
-            part = build.load(buffer, [*first[:-1], first[-1] + start], vector)
-            inside = [start <= at < start + self.lanes for at in wanted]
-            picks = [self.lanes + at - start if inside[n] else n for n, at in enumerate(wanted)]
-            result = build.shuffle(part if result is None else result, part, picks)
-        assert result is not None
-        return result
+    def _shuffled(
+        self, place: _Place, buffer: str, subscripts: Sequence[Index], first: list[Index]
+    ) -> SSAValue | None:
+        """Lanes at small constant distances from the first, such as X[2 * i] or X[i // 2]."""
+        declared, start = self.buffers[buffer], self.loop.start.data
+        offset, base = declared.offset(subscripts), declared.offset(first)
+
+        def distance(lane: Index) -> Index:
+            return place.facts.simplify(offset.substitute({self.lane: lane}) - base)
+
+        if not offset.vars.isdisjoint(self.lets) or distance(start + 1).terms:
+            return None
+        distances = [distance(start + lane) for lane in range(self.lanes)]
+        wanted = [each.const for each in distances]
+        span = max(wanted) - min(wanted) + 1
+        if any(each.terms for each in distances) or span > MOST_SHUFFLED_VECTORS * self.lanes:
+            return None
+        if place.mask is not None and wanted != sorted(wanted):
+            return None
+        # The last iteration's own element: at the edge of the range, so it is not simplified.
+        last = offset.substitute({self.lane: self.loop.stop.data - 1}) - base
+        last = Index.of(max(wanted)) if place.mask is None else last
+
+        def load(at: int) -> SSAValue:
+            mask = None
+            if place.mask is not None or span < self.lanes:
+                mask = self._test(place, last - at - (var(self.lane) - start))
+            vector = type_of(declared.dtype, self.lanes)
+            return place.build.load(buffer, [*first[:-1], first[-1] + at], vector, mask)
+
+        return load_by_shuffles(place.build, wanted, load)
 
     def _store(
         self, place: _Place, value: SSAValue, buffer: str, subscripts: Sequence[Index]

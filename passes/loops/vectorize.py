@@ -16,6 +16,7 @@ from cinn_dialects.dialects.attributes import (
     IndicesAttr,
     NameAttr,
     NamesAttr,
+    indices_in,
     map_indices,
 )
 from cinn_dialects.dialects.builder import Builder
@@ -23,10 +24,11 @@ from cinn_dialects.dialects.conditions import surroundings
 from cinn_dialects.dialects.index import ZERO, Index, const, var
 from cinn_dialects.dialects.scoping import Namer, variables_in
 from cinn_dialects.passes.loops.estimates import code_size, nominal_extent
+from cinn_dialects.passes.loops.hoist import skip_if_empty
 from cinn_dialects.passes.loops.lanes import lane_count
+from cinn_dialects.passes.loops.shuffles import transpose_loads
 from cinn_dialects.passes.loops.simplify import simplify
 from cinn_dialects.passes.loops.strip_vectors import StripVectors, strip
-from cinn_dialects.passes.loops.transposes import transpose_loads
 from cinn_dialects.passes.loops.vector_body import VectorBody
 from cinn_dialects.passes.rewriting import Pattern, PatternPass, erase, move_ops, substitute
 
@@ -78,11 +80,7 @@ def _cut_into_vectors(loop: loops.ForOp, variables: Namer) -> None:
     """Leaves only vector loops of at most one vector, inside a test that the whole has work."""
     lanes, extent, facts = lane_count(loop), loop.extent, surroundings(loop).facts()
     assert lanes is not None
-    if not facts.proves(extent - 1):
-        build = Builder(loop)
-        inside = build.when(build.test([extent - 1]))
-        loop.detach()
-        inside.insert(loop)
+    skip_if_empty(loop)
     if facts.proves(lanes - extent):
         return
     if extent.value and extent.const % lanes:
@@ -91,7 +89,12 @@ def _cut_into_vectors(loop: loops.ForOp, variables: Namer) -> None:
         loop = whole
     most = nominal_extent(loop)
     count = loop.extent.ceildiv(lanes) if most is None else const(-(-most // lanes))
-    simplify(strip(loop, "serial" if most is None else "unroll", count, variables))
+    indices = [index for op in loop.body.walk() for index in indices_in(op)]
+    steady = all(index.stride(loop.variable.data) is not None for index in indices)
+    outer = strip(loop, "serial" if most is None else "unroll", count, variables)
+    if not steady:  # X[i // 16] is a scalar load, and moves on even in a vector that is empty
+        skip_if_empty(loop)
+    simplify(outer)
 
 
 def _rename_definitions(loop: loops.ForOp, variables: Namer, buffers: Namer) -> None:

@@ -83,13 +83,24 @@ class Expressions:
         return f"({' && '.join(map(self.indices.inequality, inequalities)) or '1'})"
 
     def element(self, op: loops.AccessOp) -> str:
-        offset = self.buffers[op.buffer.data].offset(op.subscripts.data)
-        return f"{self.names.of('tensor', op.buffer.data)}[{self.indices.index(offset)}]"
+        return f"{self.names.of('tensor', op.buffer.data)}[{self._offset(op)}]"
+
+    def _offset(self, op: loops.AccessOp) -> str:
+        """With symbolic extents it is nested: multiplied out, it has many terms to optimise."""
+        buffer, subscripts = self.buffers[op.buffer.data], op.subscripts.data
+        if not any(extent.terms for extent in buffer.shape[1:]) or all(
+            s == 0 for s in subscripts[:-1]
+        ):
+            return self.indices.index(buffer.offset(subscripts))
+        text = self.indices.operand(subscripts[0])
+        for subscript, extent in zip(subscripts[1:], map(self.indices.operand, buffer.shape[1:])):
+            text = f"({text} * {extent} + {self.indices.index(subscript)})"
+        return text[1:-1]
 
     def address(self, op: loops.AccessOp) -> str:
         """Computed as an integer, since the first lane of a masked access may be out of bounds."""
         buffer = self.buffers[op.buffer.data]
-        offset = self.indices.operand(buffer.offset(op.subscripts.data) * buffer.dtype.bytes)
+        offset = f"(int64_t){buffer.dtype.bytes} * ({self._offset(op)})"
         return f"(void *)((uintptr_t){self.names.of('tensor', op.buffer.data)} + {offset})"
 
     def type_for(self, value: SSAValue) -> DType:

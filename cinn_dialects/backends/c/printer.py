@@ -165,9 +165,7 @@ class _Printer:
 
     def threads(self, op: loops.ThreadsOp) -> None:
         spell = self.code.indices
-        shared = [each for each in op.body.ops if isinstance(each, loops.ForOp)]
-        alone = len(shared) == 1 and shared[0].kind.data == "parallel" and shared[0].extent.terms
-        worth = f" if({spell.index(shared[0].extent)} > 1)" if alone else ""
+        worth = f" if{self.code.condition(op.worth.data)}" if op.worth else ""
         # Private copies let the compiler keep the pointers and sizes in registers.
         tensors = {n for each in op.walk() for n in loops.buffers_of(each)} - set(
             loops.declarations(op)

@@ -5,12 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 from math import ceil, lcm
 
-from cinn_dialects.passes.schedule.auto.groups import Group, Member, follow
+from cinn_dialects.passes.schedule.auto.groups import ENOUGH_REUSE, Group, Member, follow
 from cinn_dialects.passes.schedule.auto.nests import WORTH_THREADS, Draft, Loop, is_even, iterations
 from cinn_dialects.passes.schedule.auto.packing import Copy
 from cinn_dialects.passes.schedule.auto.stages import shape, shape_copy, work_of
 from cinn_dialects.passes.schedule.auto.tiles import best_tile
-from cinn_dialects.passes.schedule.auto.work import Read
 from cinn_dialects.passes.schedule.handles import Schedule
 
 # A strip of a stencil chain recomputes its first rows, so one of unknown height is this long.
@@ -27,7 +26,7 @@ class GroupScheduler:
         self.target = group.root.work.target
         self.draft = self._draft(self.root)
         worth = sum(each.work.cycles for each in self.everyone) >= WORTH_THREADS
-        self.threads = self.target.threads if worth else 1
+        self.threads = self.target.threads if worth or self.root.work.unbounded else 1
         self.depth = min([group.depth, *(at + 1 for member in self.members for at in member.halos)])
         # With a stencil in it, a group of rows runs one row at a time through rolling windows.
         self.rolling = any(m.halos for m in self.members) and len(self.root.axes) > self.depth
@@ -77,18 +76,18 @@ class GroupScheduler:
 
     def _block_rows(self, most: int) -> int:
         """Few rows, so that they stay in cache, but whole register tiles of them."""
-
-        def row_bytes(member: Member, read: Read) -> int:
-            return member.work.footprint(read) // member.work.count(read.axes & set(member.axes))
-
         deepest = [each for each in self.everyone if len(each.axes) == self.depth]
         written = read = operands = 0
         multiple = 1
         for each in deepest:
             work, axis = each.work, each.axes[-1]
-            written += work.count(set(work.spatial) - set(each.axes)) * work.nest.stage.dtype.bytes
-            read = max([read, *(row_bytes(each, r) for r in work.reads if axis in r.axes)])
-            operands += sum(row_bytes(each, r) for r in work.shared_operands(axis))
+            written += each.row_bytes
+            read = max([read, *(each.bytes_of(r) for r in work.reads if axis in r.axes)])
+            inside = set(work.spatial) - set(each.axes)
+            shared = (
+                r for r in work.shared_operands(axis) if work.count(inside - r.axes) < ENOUGH_REUSE
+            )
+            operands += sum(map(each.bytes_of, shared))
             if work.reducing:
                 tile = best_tile(self._draft(each))
                 factor = (

@@ -17,6 +17,8 @@ from cinn_dialects.passes.schedule.plan import Plan
 # Each member is one more nest in a loop body, and regions grow with the length of a chain.
 _MOST_MEMBERS = 24
 _MOST_CHANNELS = 8
+_LARGEST_ROW_IN_CACHES = 2
+ENOUGH_REUSE = 64
 
 
 @dataclass
@@ -26,6 +28,16 @@ class Member:
     axes: list[str]
     # The depths at which it is read at several places, as a stencil reads.
     halos: set[int] = field(default_factory=set)
+
+    @property
+    def row_bytes(self) -> int:
+        """What it writes for one value of each of those axes."""
+        work = self.work
+        return work.count(set(work.spatial) - set(self.axes)) * work.nest.stage.dtype.bytes
+
+    def bytes_of(self, read: Read, depth: int | None = None) -> int:
+        """What a read covers for one value of each of the first `depth` axes."""
+        return self.work.footprint(read) // self.work.count(read.axes & set(self.axes[:depth]))
 
 
 @dataclass
@@ -141,19 +153,29 @@ def _joining(plan: Plan, group: Group, work: Work, readers: list[str]) -> Member
         whole = work.nest.stage.shape == root.work.nest.stage.shape and not member.halos
         if not whole or (len(member.axes) > 1 and root.work.symbolic):
             return None
-    return member if _keeps_reuse(group, member) else None
+    stays_near = member.row_bytes <= _LARGEST_ROW_IN_CACHES * work.target.l2
+    return member if stays_near and _keeps_reuse(plan, group, member) else None
 
 
-def _keeps_reuse(group: Group, member: Member) -> bool:
-    """Running a contraction a few rows at a time reads its other operand again for each block."""
-    work, depth = member.work, len(member.axes)
-    saved = work.count(set(work.spatial) - set(member.axes[:-1])) * work.nest.stage.dtype.bytes
-    for each in (group.root, member, *group.members):
+def _keeps_reuse(plan: Plan, group: Group, member: Member) -> bool:
+    """Running a contraction a few rows at a time reads its other operand again for each block.
+
+    That is cheap if the operand is in cache, and worth it if the temporaries are much larger.
+    """
+    depth, everyone = len(member.axes), (group.root, member, *group.members)
+    temporaries = [
+        each.bytes_of(read, depth - 1)
+        for each in everyone
+        for read in each.work.reads
+        if read.tensor in plan.nests and read.axes.issuperset(each.axes[:depth])
+    ]
+    limit = max([member.work.target.l2 // 2, *(size // 4 for size in temporaries)])
+    for each in everyone:
         for at, axis in enumerate(each.axes[:depth]):
             for read in each.work.shared_operands(axis):
-                operand = each.work.footprint(read) // each.work.count(
-                    read.axes.intersection(each.axes[:at])
-                )
-                if at < depth - 1 or member.halos or operand > max(work.target.l2 // 2, saved // 4):
+                # An operand that is reused enough along the axes inside a block loses nothing.
+                inside = set(each.work.spatial) - set(each.axes[:depth]) - read.axes
+                costly = at < depth - 1 or member.halos or each.bytes_of(read, at) > limit
+                if costly and each.work.count(inside) < ENOUGH_REUSE:
                     return False
     return True

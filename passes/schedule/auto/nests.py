@@ -39,7 +39,8 @@ class Draft:
 
     @staticmethod
     def of(stage: Stage, work: Work, threaded: bool) -> Draft:
-        threads = work.target.threads if threaded and work.cycles >= WORTH_THREADS else 1
+        worth = work.unbounded or work.cycles >= WORTH_THREADS
+        threads = work.target.threads if threaded and worth else 1
         symbolic, unbounded = work.symbolic - work.blocked, work.unbounded - work.blocked
         loops = {a: Loop(a, a, n, a in symbolic, a in unbounded) for a, n in work.extents.items()}
         return Draft(stage, work, threads, loops, Namer(loops))
@@ -109,12 +110,12 @@ class Draft:
             return list(loops)
         result: list[Loop] = []
         for loop in reversed(loops):
-            # Three cuts are enough for any length that fits in memory.
-            for _ in range(3):
+            # With the lanes or a block inside them, two cuts reach any length that fits in memory.
+            for longest in (LONGEST_RUN, 2 * LONGEST_RUN):
                 if not loop.unbounded and run * loop.extent <= 2 * LONGEST_RUN:
                     break
-                if run * 2 <= LONGEST_RUN:
-                    [loop], inner = self.split(loop, LONGEST_RUN // run, "runs run")
+                if run * 2 <= longest:
+                    [loop], inner = self.split(loop, longest // run, "runs run")
                     result.insert(0, inner)
                 # The sum starts afresh inside this loop, wherever later splits leave its end.
                 self.stage.rfactor(loop.name, at=loop.name)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from cinn_dialects.passes.loops.shuffles import MOST_SHUFFLED_VECTORS
 from cinn_dialects.passes.schedule.auto.nests import Draft, Loop
 from cinn_dialects.passes.schedule.auto.work import Read, Work
 from cinn_dialects.passes.schedule.handles import Stage
@@ -24,14 +25,18 @@ def load_cost(stride: int | None, lanes: int) -> float:
     """The instructions that load one vector: whole, from shuffles, or lane by lane."""
     if stride in (0, 1):
         return 1
-    return 2 * abs(stride) if stride is not None and -1 <= stride <= 4 else _GATHER_PER_LANE * lanes
+    return (
+        2 * abs(stride)
+        if stride is not None and -1 <= stride <= MOST_SHUFFLED_VECTORS
+        else _GATHER_PER_LANE * lanes
+    )
 
 
 def can_pack(work: Work, read: Read, axis: str) -> bool:
     """Whether a copy of the box that a read touches holds just its elements."""
     twins = [each for each in work.reads if each.tensor == read.tensor and axis in each.axes]
-    plain = not read.through_data and all(read.dimension(each) is not None for each in read.axes)
-    alike = all((r.dimension(axis), r.axes) == (read.dimension(axis), read.axes) for r in twins)
+    plain = all(not r.through_data and None not in map(r.dimension, r.axes) for r in (read, *twins))
+    alike = all(each.dimension(axis) == read.dimension(axis) for each in twins)
     return plain and alike and read.tensor != work.name
 
 

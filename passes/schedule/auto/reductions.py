@@ -213,6 +213,8 @@ class _AlongSpace(_Builder):
         """Takes the short innermost loops off the terms, such as those of a stencil."""
         cost = self.tile.vectors * iterations(self.rows) * self.work.term_cost
         windows: list[Loop] = []
+        # Each tail of a symbolic tile is one more copy of the unrolled code.
+        cost *= 4 if self.rows and self.work.unbounded & {self.tile.axis, self.rows[0].axis} else 1
         while self.terms and not self.terms[-1].symbolic:
             count = iterations([self.terms[-1], *windows])
             if count > _LARGEST_WINDOW or count * cost > _LARGEST_WINDOW_COST:
@@ -236,8 +238,8 @@ class _AlongSpace(_Builder):
             even = room if loop.symbolic else ceil(loop.extent / ceil(loop.extent / room))
             blocks, part = draft.split(loop, even, "block term")
             terms, inner = terms + blocks, [part, *inner]
-        # As in BLAS, a packed product of unknown depth adds its blocks in one run.
-        if self.packed and any(loop.unbounded for loop in terms):
+        # As in BLAS, a product of unknown depth adds its blocks in one run.
+        if self.contraction and not self.streaming and any(loop.unbounded for loop in terms):
             return terms, inner
         return draft.keep_accurate(terms), inner
 
@@ -265,7 +267,9 @@ class _AlongSpace(_Builder):
         parts, size = min(
             ((p, s) for p in range(1, min(threads, rows) + 1) for s in sizes), key=time
         )
-        if any(loop.symbolic for loop in self.column_tiles):
+        if self.streaming and threads == 1:
+            size = most
+        elif any(loop.symbolic for loop in self.column_tiles):
             parts, size = (threads if rows >= 4 * threads else 1), min(most, _SYMBOLIC_PANELS)
         cuts: list[Loop] = []
         if self.row_tiles:

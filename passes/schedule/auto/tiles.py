@@ -18,7 +18,7 @@ from cinn_dialects.passes.schedule.auto.work import Read, Work
 
 # In cycles: one step of an accumulator, and transposing one vector into a copy.
 _LATENCY, _TRANSPOSE = 4, 7
-_LARGEST_UNROLLED_COST = 200
+_LARGEST_UNROLLED_COST, _LARGEST_UNROLLED_SIZE = 200, 400
 # Each row of a tile takes an address register and a way of the first cache.
 _MOST_ROWS_OF_ONE_VECTOR, _MOST_ROWS, _MOST_ROWS_BY_ROWS = 12, 8, 6
 _MOST_VECTORS, _MOST_CHAINS = 8, 4
@@ -80,7 +80,13 @@ class _Model:
             ceil(extents[self.axis] / work.lanes),
             _MOST_CHAINS if self.along_terms else _MOST_VECTORS,
         )
-        for axes, vectors in product(choices, range(1, most + 1)):
+        # An unknown extent is often a round number, and may be small.
+        widths = (
+            [n for n in (1, 2, 4) if n <= most]
+            if self.axis in work.unbounded
+            else range(1, most + 1)
+        )
+        for axes, vectors in product(choices, widths):
             rows = _MOST_ROWS if vectors > 1 else _MOST_ROWS_OF_ONE_VECTOR
             rows = _MOST_ROWS_BY_ROWS if len(axes) > 1 else rows
             for factors in product(*(range(2, min(extents[axis], rows) + 1) for axis in axes)):
@@ -95,6 +101,7 @@ class _Model:
             held = prod(sizes.values())
             operands = min(sizes.values()) + 1 + min(ceil(work.term_cost - 1.1) * 3, 10)
             fits = held * parts + max(operands, 0 if unrolled else 4) <= work.target.registers
+            fits &= held * work.term_size <= _LARGEST_UNROLLED_SIZE
             if held == 1 or (fits and self._arithmetic(sizes) <= _LARGEST_UNROLLED_COST):
                 cycles = self._cycles(sizes, finishing) + self.packing
                 yield Tile(self.axis, vectors, unrolled, tuple(self.packed), cycles)

@@ -186,6 +186,12 @@ class Work:
             costs[axes[op].intersection(self.extents)] += cost_of([op])
         return costs
 
+    @cached_property
+    def term_size(self) -> int:
+        """The ops of a term, with its inner reductions unrolled."""
+        ops = sum(1 for _ in self.nest.reduction.walk()) if self.nest.reduction else 0
+        return ops * max((min(read.repeats, 9) for read in self.term_reads), default=1)
+
     @property
     def term_cost(self) -> float:
         return self.step_cost + sum(self.term_costs.values())

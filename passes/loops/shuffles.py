@@ -1,10 +1,11 @@
-"""Turns the strided loads of a square tile into whole-vector loads and shuffles."""
+"""Loads that are not contiguous, from whole vectors and shuffles: short strides, and squares."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 
 from cinn_dialects.dialects import compute, loops
 from cinn_dialects.dialects.attributes import IndicesAttr, NameAttr
@@ -14,6 +15,29 @@ from cinn_dialects.dialects.index import ZERO, Index, const, var
 from cinn_dialects.dialects.scoping import Namer
 from cinn_dialects.passes.loops.estimates import lanes_in_square
 from cinn_dialects.passes.loops.lanes import lane_count
+
+# Lanes that lie within this many vectors are not gathered one by one.
+MOST_SHUFFLED_VECTORS = 8
+
+
+def load_by_shuffles(
+    build: Builder, wanted: Sequence[int], load: Callable[[int], SSAValue]
+) -> SSAValue:
+    """The elements at some distances from one place. `load` gives the vector at a distance.
+
+    No vector reaches past the elements wanted, unless they all lie within less than one.
+    """
+    lanes, low, high = len(wanted), min(wanted), max(wanted)
+    starts = [max(min(start, high + 1 - lanes), low) for start in range(low, high + 1, lanes)]
+    result = load(starts[0])
+    # For each lane of the result so far, which of its lanes holds that element.
+    held = [min(max(at - starts[0], 0), lanes - 1) for at in wanted]
+    for start in starts[1:]:
+        picks = [
+            lanes + at - start if 0 <= at - start < lanes else n for at, n in zip(wanted, held)
+        ]
+        result, held = build.shuffle(result, load(start), picks), list(range(lanes))
+    return result if starts[1:] else build.shuffle(result, result, held)
 
 
 def transpose_loads(rows: loops.ForOp, buffers: dict[str, loops.BufferOp], names: Namer) -> None:
