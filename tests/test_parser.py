@@ -161,8 +161,8 @@ def test_primitives_take_their_arguments_as_in_python():
         "schedule.split Y(b, 2, guard) -> (b_outer, b_inner)",
         "schedule.reorder Y([b_inner, a])",
         "schedule.cache_write Y(none)",
-        "schedule.cache_read X([T], [[0, 4], 0]) -> (Xp)",
-        "schedule.cache_read X([], []) -> (X_cache)",
+        "schedule.cache_read X([T], [[0, 4], 0], none) -> (Xp)",
+        "schedule.cache_read X([], [], none) -> (X_cache)",
     ]
 
 

@@ -11,12 +11,12 @@ import pytest
 from random_schedules import check_automatic, check_schedule
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", [*range(60), 1301, 4073, 5152, 5188])
 def test_a_random_schedule_is_refused_or_right(seed):
     check_schedule(seed, Counter())
 
 
-@pytest.mark.parametrize("seed", [*range(40), 58, 411])
+@pytest.mark.parametrize("seed", [*range(40), 58, 411, 856])
 def test_a_random_program_is_right_with_its_automatic_schedule(seed):
     check_automatic(seed)
 

@@ -76,7 +76,7 @@ class TargetAttr(Data[Target]):
         printer.print_string(f"<{', '.join([self.data.isa, *numbers])}>")
 
 
-def target_of(op: Operation) -> Target:
+def target_of(op: Operation | Block) -> Target:
     """The target of the module around an op. A module that names none gets this machine."""
     module = op.get_toplevel_object()
     assert isinstance(module, ModuleOp)

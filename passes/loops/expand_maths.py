@@ -16,7 +16,7 @@ from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
-from cinn_dialects.dialects import compute, vectors
+from cinn_dialects.dialects import compute, loops, vectors
 from cinn_dialects.dialects.builder import Builder
 from cinn_dialects.dialects.dtypes import BOOL, F32, F64, SIGNED_OF_BYTES, DType, dtype_of, lanes_of
 from cinn_dialects.dialects.operations import constant_of, op_for, operation_of
@@ -44,6 +44,11 @@ class Vector:
     @property
     def dtype(self) -> DType:
         return dtype_of(self.value)
+
+    @property
+    def has_scale(self) -> bool:
+        """Whether the target multiplies by a power of two in one instruction."""
+        return loops.target_of(self.value.owner).isa == "avx512"
 
     @property
     def format(self) -> Format:
@@ -154,40 +159,65 @@ def _nearest(x: Vector) -> Vector:
     return x + x.format.shift - x.format.shift
 
 
-def _reduced(x: Vector) -> tuple[Vector, Vector]:
-    """(n, r) with x = n * ln(2) + r."""
-    n = _nearest(x * math.log2(math.e))
-    return n, x - n * x.format.ln2[0] - n * x.format.ln2[1]
+class _Power:
+    """2**n, for the whole number n nearest to a value."""
+
+    def __init__(self, x: Vector) -> None:
+        # The sum leaves n and twice the bias in its low bits.
+        shift = x.format.shift + 2 * x.format.bias
+        self.biased = x + shift
+        self.n = self.biased - shift
+
+    def _with_exponent(self, field: Vector) -> Vector:
+        return field.intrinsic("shift_left", self.n.format.fraction_bits).bitcast(self.n.dtype)
+
+    def normal(self, offset: int = 0) -> Vector:
+        """2**(n + offset), where that is a normal number."""
+        return self._with_exponent(self.biased.bits() + (offset - self.n.format.bias))
+
+    def times(self, x: Vector) -> Vector:
+        """Two factors, each a normal number, reach the subnormals with one rounding."""
+        if x.has_scale:
+            return x.intrinsic("scale", self.n)
+        half = self.biased.bits().intrinsic("shift_right", 1)
+        return x * self._with_exponent(half) * self._with_exponent(self.biased.bits() - half)
+
+
+def _reduced(x: Vector) -> tuple[_Power, Vector]:
+    """(2**n, r) with x = n * ln(2) + r."""
+    power = _Power(x * math.log2(math.e))
+    return power, x - power.n * x.format.ln2[0] - power.n * x.format.ln2[1]
 
 
 def exp(x: Vector) -> Vector:
     limit = (x.format.bias + x.format.fraction_bits + 2) * math.log(2)
-    n, r = _reduced(x.at_least(-limit).at_most(limit))
-    return r.polynomial((1, *x.format.exp)).intrinsic("scale", n)
+    power, r = _reduced(x.at_least(-limit).at_most(limit))
+    return power.times(r.polynomial((1, *x.format.exp)))
 
 
-def _exp2_in_range(x: Vector) -> Vector:
-    n = _nearest(x)
-    scaled = (c * math.log(2) ** power for power, c in enumerate((1, *x.format.exp)))
-    return (x - n).polynomial(list(scaled)).intrinsic("scale", n)
+def _exp2_parts(x: Vector) -> tuple[_Power, Vector]:
+    power = _Power(x)
+    scaled = (c * math.log(2) ** degree for degree, c in enumerate((1, *x.format.exp)))
+    return power, (x - power.n).polynomial(list(scaled))
 
 
 def exp2(x: Vector) -> Vector:
     limit = x.format.bias + x.format.fraction_bits + 2
-    return _exp2_in_range(x.at_least(-limit).at_most(limit))
+    power, rest = _exp2_parts(x.at_least(-limit).at_most(limit))
+    return power.times(rest)
 
 
-def _expm1_parts(x: Vector) -> tuple[Vector, Vector]:
-    """(n, exp(r) - 1) with x = n * ln(2) + r."""
-    n, r = _reduced(x)
-    return n, r * r * r.polynomial(x.format.expm1) + r
+def _expm1_parts(x: Vector) -> tuple[_Power, Vector]:
+    """(2**n, exp(r) - 1) with x = n * ln(2) + r."""
+    power, r = _reduced(x)
+    return power, r * r * r.polynomial(x.format.expm1) + r
 
 
 def expm1(x: Vector) -> Vector:
     """Works on half of the result, because 2**n can overflow where the result does not."""
     bits = x.format.fraction_bits
-    n, rest = _expm1_parts(x.at_least(-bits).at_most((x.format.bias + 1.25) * math.log(2)))
-    half = x.like(1).intrinsic("scale", n - 1)
+    power, rest = _expm1_parts(x.at_least(-bits).at_most((x.format.bias + 1.25) * math.log(2)))
+    half = power.normal(-1)
     result = (rest * half + (half - 0.5)) * 2
     return result.unless(x.apply("abs") < 2.0 ** -(bits + 1), x)
 
@@ -195,16 +225,16 @@ def expm1(x: Vector) -> Vector:
 def tanh(x: Vector) -> Vector:
     """t / (t + 2), with t = exp(2 |x|) - 1 computed without cancellation."""
     magnitude = x.apply("abs").at_most(x.format.fraction_bits * 0.4)
-    n, rest = _expm1_parts(magnitude + magnitude)
-    power = x.like(1).intrinsic("scale", n)
-    t = rest * power + (power - 1)
+    power, rest = _expm1_parts(magnitude + magnitude)
+    t = rest * power.normal() + (power.normal() - 1)
     return (t / (t + 2)).apply("copysign", x)
 
 
 def erf(x: Vector) -> Vector:
     magnitude = x.apply("abs").at_most(4)
     near = (x * x).polynomial(_ERF_NEAR) * x + x
-    far = (1 - _exp2_in_range(magnitude.polynomial(_ERF_FAR))).apply("copysign", x)
+    power, rest = _exp2_parts(magnitude.polynomial(_ERF_FAR))
+    far = (1 - rest * power.normal()).apply("copysign", x)
     return near.unless(magnitude > _ERF_SWITCH, far)
 
 

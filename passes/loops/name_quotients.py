@@ -18,6 +18,8 @@ from cinn_dialects.dialects.index import ZERO, Atom, Index, var
 from cinn_dialects.dialects.scoping import Namer, variables_in
 from cinn_dialects.passes.rewriting import Pattern, PatternPass
 
+_NAMES = {"div": "quotient", "mod": "remainder"}
+
 
 def _is_division(atom: Atom) -> bool:
     """By a power of two it is only a shift or a mask."""
@@ -72,7 +74,7 @@ class _Naming:
             return value
         depth = max(self.depths.get(name, 0) for name in atom.vars)
         if atom not in self.names[depth]:
-            build, name = Builder(self.path[depth]), self.namer.fresh(atom.kind)
+            build, name = Builder(self.path[depth]), self.namer.fresh(_NAMES[atom.kind])
             build.let(name, build.index(value))
             self.names[depth][atom] = var(name)
         return self.names[depth][atom]

@@ -129,8 +129,9 @@ def _wishes(loop: loops.ForOp, every_tail: bool) -> list[Index]:
 
 def partition(loop: loops.ForOp, every_tail: bool = False) -> None:
     name, start, stop = loop.variable.data, loop.start.data, loop.stop.data
-    wishes = _wishes(loop, every_tail)
-    if not wishes:
+    # Inside a vector loop, a new bound could differ from lane to lane.
+    in_lanes = any(each.kind.data == "vector" for each in enclosing_loops(loop))
+    if (in_lanes and not every_tail) or not (wishes := _wishes(loop, every_tail)):
         return
     facts = surroundings(loop).facts()
     inside = facts.declaring(name, start, stop)
