@@ -33,6 +33,7 @@ _PASSES = {
     "cinn-vectorize": "loops.vectorize:VectorizePass",
     "cinn-expand-updates": "loops.expand_updates:ExpandUpdatesPass",
     "cinn-expand-maths": "loops.expand_maths:ExpandMathsPass",
+    "cinn-prefetch-streams": "loops.prefetch_streams:PrefetchStreamsPass",
     "cinn-interleave": "loops.interleave:InterleavePass",
     "cinn-form-threads": "loops.form_threads:FormThreadsPass",
     "cinn-form-arrays": "loops.form_arrays:FormArraysPass",
@@ -55,6 +56,7 @@ PIPELINES = {
         "cinn-vectorize",
         "cinn-expand-updates",
         "cinn-expand-maths",
+        "cinn-prefetch-streams",
         "cinn-interleave",
         "cinn-form-threads",
         # After vectorising, which pads buffers and adds some.

@@ -5,7 +5,7 @@ Arithmetic on vectors is `arith` and `math`; xDSL's comparisons and select take 
 
 from __future__ import annotations
 
-from xdsl.dialects.builtin import DenseArrayBase, VectorType, i1, i32
+from xdsl.dialects.builtin import DenseArrayBase, VectorType, f32, i1, i32
 from xdsl.ir import Operation, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
@@ -117,6 +117,24 @@ class ShuffleOp(_VectorOp):
 
 
 @irdl_op_definition
+class LookupOp(_VectorOp):
+    """In each lane, the entry of a table as long as the vector that the index's low bits pick."""
+
+    name = "loops.lookup"
+    index = operand_def(VectorType)
+    table = prop_def(DenseArrayBase.constr(f32))
+    assembly_format = "$table `[` $index `]` attr-dict `:` functional-type(operands, results)"
+
+    def verify_(self) -> None:
+        lanes = len(self.table.get_values())
+        if (self.index.type, self.result.type) != (
+            VectorType(i32, [lanes]),
+            VectorType(f32, [lanes]),
+        ):
+            invalid(self, "needs an i32 index and an f32 result with one lane for each entry")
+
+
+@irdl_op_definition
 class ExtractOp(IRDLOperation):
     """The first lane."""
 
@@ -146,4 +164,4 @@ class IntrinsicOp(_VectorOp):
             invalid(self, f"must name one of {', '.join(INTRINSICS)}")
 
 
-OPS = (BroadcastOp, LanesOp, CompareOp, SelectOp, ShuffleOp, ExtractOp, IntrinsicOp)
+OPS = (BroadcastOp, LanesOp, CompareOp, SelectOp, ShuffleOp, LookupOp, ExtractOp, IntrinsicOp)

@@ -20,7 +20,7 @@ from cinn_dialects.dialects.index import ZERO, maximum, var
 from cinn_dialects.passes.loops.simplify import simplify
 from cinn_dialects.passes.rewriting import Pattern, PatternPass, substitute
 
-_LONG_CHAIN = 24
+_LONG_CHAIN = 16
 _LARGEST_BODY = 200
 _REGISTERS_FOR_ONE = 8
 
@@ -36,7 +36,7 @@ def _longest_chain(loop: loops.ForOp) -> int:
 def _has_independent_iterations(loop: loops.ForOp) -> bool:
     """Whether each iteration touches only a vector of its own in the buffers that are written."""
     name, accesses = loop.variable.data, [op for op in loop.body.ops if loops.buffers_of(op)]
-    for store in (op for op in accesses if not op.results):
+    for store in (op for op in accesses if not op.results and not isinstance(op, loops.PrefetchOp)):
         if not isinstance(store, loops.StoreOp) or not store.subscripts.data:
             return False
         *rows, last = (each.stride(name) for each in store.subscripts.data)

@@ -227,6 +227,10 @@ class Expressions:
             return Code(f"({texts[0]}[0] != 0)" if dtype is BOOL else f"{texts[0]}[0]", dtype)
         if isinstance(op, vectors.IntrinsicOp):
             return Code(self.helpers.call(op.intrinsic.data, dtype, lanes, *texts), dtype)
+        if isinstance(op, vectors.LookupOp):
+            entries = ", ".join(literal(entry, dtype) for entry in op.table.get_values())
+            table = f"({self.helpers.type(dtype, lanes)}){{{entries}}}"
+            return Code(self.helpers.call("lookup", dtype, lanes, table, *texts), dtype)
         if isinstance(op, vectors.ShuffleOp):
             like, picks = operands[0].dtype, ", ".join(map(str, op.picks.get_values()))
             rhs = self.mask(operands[1], like, lanes) if dtype is BOOL else texts[1]

@@ -105,6 +105,8 @@ class Helpers:
             if name in ("load", "gather"):
                 return value, f"const {element} *p, {offsets}{mask}"
             return "void", f"{element} *p, {offsets}{mask}, {value} a"
+        if name == "lookup":
+            return value, f"{value} table, {self.mask_type(dtype, lanes)} index"
         if name == "checked":
             return value, f"{value} a, int64_t extent, int *status, int failure"
         return value, ", ".join(f"{value} {letter}" for letter in "abc"[: _ARITY.get(name, 2)])
@@ -150,6 +152,8 @@ class Helpers:
             return f"{value} r = {{0}};\n{each} if (mask[l]) r[l] = {place};\nreturn r;"
         if name in ("store", "scatter"):
             return f"{each} if (mask[l]) {place} = a[l];"
+        if name == "lookup":
+            return f"{value} r;\n{each} r[l] = table[index[l] & {lanes - 1}];\nreturn r;"
         if name == "splat":
             return f"return a - ({value}){{0}};"
         if name == "select":

@@ -50,6 +50,8 @@ def builtin_form(isa: str, name: str, dtype: DType, lanes: int, result: str) -> 
         # All ones is a NaN. A chain through `a` waits for two instructions, not for a blend.
         either = f"__builtin_ia32_{name}{kind}{'256' if bits == 256 else ''}(b, a)"
         return Builtin(f"return ({result})((__typeof__(a != a)){either} | (b != b));", True)
+    if name == "lookup":
+        return Builtin("return __builtin_shuffle(table, index);", gcc_only=True)
     if name == "scale" and isa == "avx512":
         return Builtin(f"return __builtin_ia32_scalef{kind}{bits}_mask(a, b, a, -1{rounding});")
     return None

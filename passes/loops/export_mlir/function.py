@@ -209,6 +209,8 @@ class FunctionExporter:
             case vectors.ShuffleOp():
                 picks = DenseArrayBase.from_list(i64, op.picks.get_values())
                 return out.value("vector.shuffle", *operands, type=type, mask=picks)
+            case vectors.LookupOp():
+                return numerics.lookup(out, op.table.get_values(), operands[0], type)
             case vectors.ExtractOp():
                 first = DenseArrayBase.from_list(i64, [0])
                 return out.value("vector.extract", *operands, type=type, static_position=first)

@@ -5,7 +5,9 @@ Upstream leaves division by zero and out-of-range conversions undefined, and we 
 
 from __future__ import annotations
 
-from xdsl.ir import SSAValue
+from collections.abc import Sequence
+
+from xdsl.ir import Attribute, SSAValue
 
 from cinn_dialects.dialects.dtypes import BOOL, F32, SIGNED_OF_BYTES, DType, lanes_of
 from cinn_dialects.passes.loops.export_mlir.upstream import Upstream, signless
@@ -103,3 +105,12 @@ def _scale(out: Upstream, dtype: DType, x: SSAValue, power: SSAValue) -> SSAValu
         bits = out.value("arith.shli", exponent, out.like(fraction_bits, part))
         x = out.value("arith.mulf", x, out.value("arith.bitcast", bits, type=x.type))
     return x
+
+
+def lookup(out: Upstream, table: Sequence[float], index: SSAValue, type: Attribute) -> SSAValue:
+    low_bits = out.value("arith.andi", index, out.like(len(table) - 1, index))
+    result = zeros = out.value("arith.sitofp", out.like(0, index), type=type)
+    for number, entry in enumerate(table):
+        picked = out.compare("eq", SIGNED_OF_BYTES[4], low_bits, out.like(number, index))
+        result = out.select(picked, out.like(entry, zeros), result)
+    return result

@@ -76,7 +76,7 @@ def _schedule_transposition(draft: Draft, rows: str, columns: str, outer: list[L
         and work.extents[rows] > block
     )
     staged &= all(can_pack(work, read, columns) for read in reads)
-    extents = dict.fromkeys(work.extents, 1) | {rows: block, columns: block * (4 if staged else 1)}
+    extents = dict.fromkeys(work.extents, 1) | {rows: block, columns: block * (2 if staged else 1)}
     squares: list[Loop] = []
     inner: list[Loop] = []
     for axis in (rows, columns):

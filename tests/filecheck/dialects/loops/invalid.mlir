@@ -160,6 +160,15 @@ loops.func @f sizes(N) -> (Y) {
 
 loops.func @f sizes(N) -> (Y) {
   loops.buffer output Y[N] : f32
+  %i = loops.lanes : vector<4xi32>
+  // expected-error @below {{needs an i32 index and an f32 result with one lane for each entry}}
+  %x = loops.lookup [1.0, 2.0][%i] : (vector<4xi32>) -> vector<4xf32>
+}
+
+// -----
+
+loops.func @f sizes(N) -> (Y) {
+  loops.buffer output Y[N] : f32
   %v = loops.load Y[0] : vector<4xf32>
   // expected-error @below {{must give its element type}}
   %x = loops.extract %v : vector<4xf32> to f64

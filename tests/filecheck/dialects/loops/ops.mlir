@@ -44,6 +44,8 @@ builtin.module attributes {loops.target = #loops.target<avx2, l1 = 32768, l2 = 5
     %8 = loops.lanes : vector<4xi64>
     %9 = loops.gather X[8] + %8 : vector<4xi64> -> vector<4xf32>
     %10 = loops.gather X[8] + %8 mask %3 : vector<4xi1> : vector<4xi64> -> vector<4xf32>
+    %11 = loops.lanes : vector<2xi32>
+    %12 = loops.lookup [1.000000e+00, 5.000000e-01][%11] : (vector<2xi32>) -> vector<2xf32>
     loops.store %7, Y[0] mask %3 : vector<4xi1> : vector<4xf32>
     loops.scatter %9, Y[4] + %8 : vector<4xf32>, vector<4xi64>
     loops.scatter %10, Y[8] + %8 mask %3 : vector<4xi1> : vector<4xf32>, vector<4xi64>

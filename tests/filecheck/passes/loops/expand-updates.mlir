@@ -14,10 +14,15 @@ loops.func @f sizes() -> (S, best, at) {
   loops.update sum (S)[] with %x : i32
 
   // A tie goes to the earlier position.
-  // CHECK:      arith.cmpi sgt, %x,
+  // CHECK:      arith.cmpi sle, %x,
+  // CHECK:      arith.cmpi eq, %x,
   // CHECK-NEXT: arith.cmpi slt, %k,
   // CHECK:      loops.store %{{.*}}, best[]
   // CHECK-NEXT: loops.store %{{.*}}, at[]
-  // CHECK-NOT:  loops.update
   loops.update argmax (best, at)[] with %x, %k : i32, i64
+
+  // Positions that come in order need no such test.
+  // CHECK-NOT: arith.cmpi slt
+  // CHECK-NOT: loops.update
+  loops.update argmax (best, at)[] with %x, %k in_order : i32, i64
 }
