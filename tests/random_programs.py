@@ -109,6 +109,8 @@ class _Generator:
             axis, terms = rng.choice(list(axes)), self.shapes["picks"][0]
             term = self.expression({**axes, "s": terms}, 1)
             formula = f"sum({term} for s: <{self.spell(terms)}> if picks[s,] == i32({axis}))"
+        elif axes and kind > 0.88 and shape == self.shapes[self.readable[-1]]:
+            formula = f"max({self.readable[-1]}[{', '.join(axes)},], -1) - 1"
         else:
             formula = self.reduction(axes, 2) if kind < 0.45 else self.expression(axes, 2)
         formula = f"{self.dtype}({formula})"

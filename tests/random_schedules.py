@@ -34,6 +34,8 @@ def draw_primitive(rng, schedule, primitive):
     """Applies a primitive with arguments of the right form. Gives False if there are none."""
     plan = schedule.plan
     nest = rng.choice(plan.live_nests())
+    if primitive == "reverse_compute_inline":
+        nest = next(filter(plan.elementwise_producer, plan.live_nests()), nest)
     stage, names = schedule[nest.name], [loop.name for loop in nest.loops]
     other = rng.choice(plan.live_nests())
     readers = [each for each in plan.consumers(nest.name) if each in plan.live_nests()]

@@ -14,6 +14,7 @@ from cinn_dialects.dialects.conditions import certain, implied, surroundings, va
 from cinn_dialects.dialects.dtypes import BOOL, dtype_of, lanes_of
 from cinn_dialects.dialects.index import Facts, minimum
 from cinn_dialects.dialects.operations import constant_of, operation_of
+from cinn_dialects.passes.loops.estimates import lanes_in_square
 from cinn_dialects.passes.rewriting import Pattern, PatternPass, erase, move_ops, substitute
 
 
@@ -84,13 +85,9 @@ def _replace(op: Operation, value: SSAValue) -> None:
 
 def _simplify_loop(op: loops.ForOp, facts: Facts) -> None:
     limits = op.stop.data.atom.args if op.stop.data.atom and op.stop.data.atom.kind == "min" else ()
+    is_tile = op.kind.data in ("vector", "unroll") or lanes_in_square(op)
     map_indices(op, facts.simplify)
-    if (
-        limits
-        and not limits[0].terms
-        and op.stop.data.terms
-        and op.kind.data in ("vector", "unroll")
-    ):
+    if is_tile and limits and not limits[0].terms and op.stop.data.terms:
         # Even where it decides nothing, a tile's full extent says how far to unroll.
         op.stop = IndexAttr(minimum(op.stop.data, limits[0]))
     if facts.proves(-op.extent):

@@ -324,7 +324,12 @@ class VectorBody:
     def _is_shared(self, buffer: str) -> bool:
         """Whether other threads may be writing the buffer's other elements."""
         threaded = [each for each in enclosing_loops(self.loop) if each.kind.data == "parallel"]
-        return bool(threaded) and buffer not in loops.declarations(threaded[0])
+        op: Operation | None = self.loop
+        while threaded and op is not None and op is not threaded[0]:
+            if isinstance(op, loops.BufferOp) and op.buffer.data == buffer:
+                return False
+            op = op.prev_op or op.parent_op()
+        return bool(threaded) and buffer not in self.varying.buffers
 
     def _update(self, op: loops.UpdateOp, place: _Place) -> None:
         build, kind, names = place.build, op.kind.data, op.buffers.data

@@ -234,7 +234,8 @@ class Plan:
             raise ScheduleError(
                 f"cannot fold {nest.name} into a producer",
                 help=f"{nest.name} must have no reduction, and be the only reader of a stage of its"
-                " own shape that is not an output, unconditionally and at its own indices.",
+                " own shape that is not an output, at its own indices."
+                " Otherwise use compute_inline on the producer.",
             )
         if (
             nest.steps

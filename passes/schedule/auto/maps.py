@@ -6,6 +6,7 @@ from math import ceil
 
 from cinn_dialects.dialects.conditions import surroundings
 from cinn_dialects.dialects.index import var
+from cinn_dialects.passes.loops.shuffles import MOST_SHUFFLED_VECTORS
 from cinn_dialects.passes.schedule.auto.nests import WORTH_THREADS, Draft, Loop, iterations
 from cinn_dialects.passes.schedule.auto.packing import (
     Copy,
@@ -80,7 +81,10 @@ def _schedule_transposition(draft: Draft, rows: str, columns: str, outer: list[L
     squares: list[Loop] = []
     inner: list[Loop] = []
     for axis in (rows, columns):
-        blocks, lane = draft.split(draft.loops[axis], extents[axis], "block rest")
+        blocks, lane = list[Loop](), draft.loops[axis]
+        # A part that is transposed into a copy is in cache already.
+        if not work.blocked:
+            blocks, lane = draft.split(lane, extents[axis], "block rest")
         square, lane = ([], lane) if staged else draft.split(lane, work.lanes, "square lane")
         outer, squares, inner = outer + blocks, squares + square, [*inner, lane]
     # Squares follow each other along the rows that are read, which are further away.
@@ -124,7 +128,7 @@ def _transposed_axis(draft: Draft, axis: str, axes: list[str]) -> str | None:
     packed = _to_pack(draft, axis)
     for read in (r for r in work.reads if axis == axes[-1] and r not in packed):
         for rows in axes[:-1]:
-            whole = min(draft.loops[each].extent for each in (rows, axis)) >= work.lanes
+            whole = min(draft.loops[each].extent for each in (rows, axis)) > MOST_SHUFFLED_VECTORS
             if whole and read.stride(rows) == 1 and read.stride(axis) not in (0, 1):
                 return rows
     return None

@@ -25,6 +25,8 @@ class Loop:
     extent: int
     symbolic: bool = False
     unbounded: bool = False
+    # Whether its last iteration has less to do than the others.
+    ragged: bool = False
 
 
 @dataclass
@@ -54,7 +56,9 @@ class Draft:
             return [], loop
         outer, inner = self.stage.split(loop.name, factor, names=self._names(loop, roles))
         count = ceil(loop.extent / factor)
-        return [replace(loop, name=outer.name, extent=count)], Loop(inner.name, loop.axis, factor)
+        return [
+            replace(loop, name=outer.name, extent=count, ragged=loop.extent % factor != 0)
+        ], Loop(inner.name, loop.axis, factor)
 
     def split_outer(self, loop: Loop, parts: int) -> tuple[list[Loop], Loop]:
         if parts == 1:
@@ -139,6 +143,7 @@ def leading_for_threads(loops: Sequence[Loop], threads: int) -> int:
     for count, loop in enumerate(loops, 1):
         tasks *= loop.extent
         # A symbolic extent may turn out to be 1, so the loop after it is taken too.
-        if tasks > 1 and is_even(tasks, threads) and not loop.symbolic:
+        enough = tasks >= 8 * threads if loop.ragged else tasks > 1
+        if enough and is_even(tasks, threads) and not loop.symbolic:
             return count
     return len(loops) if tasks > 1 else 0

@@ -14,6 +14,7 @@ from cinn_dialects.passes.schedule.auto.packing import (
 )
 from cinn_dialects.passes.schedule.auto.tiles import Tile, best_tile
 from cinn_dialects.passes.schedule.auto.work import Read
+from cinn_dialects.passes.schedule.regions import CACHE_LINE
 
 # Terms in a block of a contraction, and rows that are streamed side by side if little is reused.
 _DEEPEST_BLOCK = 1024
@@ -121,7 +122,7 @@ class _AlongSpace(_Builder):
         cheap = row_bytes * iterations([*self.row_tiles, *self.rows]) <= _SMALL_RESULT
         wide = not self.streaming or not cheap
         tasks = iterations([*self.batch, *self.row_tiles, *(self.column_tiles if wide else ())])
-        shares = self.share_terms(self.terms, tasks)
+        shares = self.share_terms(self.terms, 1 if self._is_deep() else tasks)
         blocks, terms = self._cut_terms(windows)
         blocked = self.contraction or self.streaming
         outer = self.batch + (self._cut_space(iterations(terms)) if blocked else [])
@@ -150,6 +151,14 @@ class _AlongSpace(_Builder):
             copies.append(pack(draft, read, self.rows[0].axis, None, at, extents))
         draft.parallelize(outer if blocked and (copies or visits) else outer + tiles)
         return copies
+
+    def _is_deep(self) -> bool:
+        """Whether the result is so small beside the operands that each thread keeps its own."""
+        work, extents = self.work, [self.work.extents[axis] for axis in self.work.spatial]
+        small = work.count(work.spatial) * work.nest.stage.dtype.bytes <= work.target.l2 // 4
+        terms = work.count(work.reducing)
+        deep = terms >= 4 * max(extents) and terms >= 8 * iterations([*self.row_tiles, *self.rows])
+        return small and deep and self.contraction and not work.unbounded & set(work.spatial)
 
     def _block_extents(self, terms: list[Loop]) -> dict[str, int]:
         extents = dict.fromkeys(self.work.extents, 1)
@@ -229,6 +238,10 @@ class _AlongSpace(_Builder):
         if not (self.streaming or self.contraction or self.work.sums_floats):
             return [], terms + inner
         limit = _DEEPEST_BLOCK if self.contraction else LONGEST_RUN
+        broadcast = [read for read in self.work.term_reads if self.tile.axis not in read.axes]
+        if any(self._term_stride(read) >= CACHE_LINE for read in broadcast):
+            # Each term of such an operand takes a line of its own in the first cache.
+            limit = min(limit, self.work.target.l1 // 3 // CACHE_LINE)
         if self.streaming:
             limit = _STREAMS if self.rows else _STREAMS // 2
         while terms and not terms[-1].unbounded and iterations([terms[-1], *inner]) <= limit:

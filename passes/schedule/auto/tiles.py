@@ -87,6 +87,8 @@ class _Model:
             else range(1, most + 1)
         )
         for axes, vectors in product(choices, widths):
+            if vectors > _MOST_CHAINS and not axes:
+                continue
             rows = _MOST_ROWS if vectors > 1 else _MOST_ROWS_OF_ONE_VECTOR
             rows = _MOST_ROWS_BY_ROWS if len(axes) > 1 else rows
             for factors in product(*(range(2, min(extents[axis], rows) + 1) for axis in axes)):
