@@ -23,6 +23,7 @@ from cinn_dialects.passes.schedule.regions import carried_axes
 _SQUARES_IN_A_BLOCK = 4
 _ALIASING_BYTES = 2048
 _SHUFFLES = 6
+_SCATTER_BLOCK = 512
 _LONGEST_UNROLLED = 4
 _REUSE_TO_PACK = 8
 
@@ -167,9 +168,27 @@ def schedule_scatter(draft: Draft) -> None:
     if work.spatial[-1] not in picked:
         draft.stage.vectorize(work.spatial[-1])
     terms = work.count(work.reducing) * work.count(set(work.spatial) - picked)
-    draft.threads = work.target.threads if draft.threads > 1 and terms * 2 > WORTH_THREADS else 1
-    if draft.parallelize([draft.loops[axis] for axis in work.spatial[:first]]):
+    draft.threads = (
+        work.target.threads
+        if draft.threads > 1 and (work.unbounded or terms * 2 > WORTH_THREADS)
+        else 1
+    )
+    loop = draft.loops[work.reducing[0]]
+    threaded = draft.parallelize([draft.loops[axis] for axis in work.spatial[:first]])
+    if work.unbounded.intersection(work.spatial[first:]):
         return
-    if draft.threads > 1 and not work.symbolic & picked and work.count(work.spatial) * 8 < terms:
-        [shares], _ = draft.split_outer(draft.loops[work.reducing[0]], draft.threads)
+    small = work.count(work.spatial) * work.nest.stage.dtype.bytes <= work.target.l1
+    if (
+        not threaded
+        and draft.threads > 1
+        and (loop.unbounded or work.count(work.spatial) * 8 < terms)
+        and small
+    ):
+        [shares], loop = draft.split_outer(loop, draft.threads)
         draft.stage.parallel(shares.name)
+    # Each block's own result costs as much as a term for each element, so blocks are longer.
+    block = max(max(_SCATTER_BLOCK, 8 * work.count(picked)) // work.count(work.reducing[1:]), 1)
+    if work.sums_floats and (loop.unbounded or loop.extent > 2 * block):
+        [blocks], _ = draft.split(loop, block, "block term")
+        last = draft.keep_accurate([blocks])[-1]
+        draft.stage.rfactor(last.name, at=last.name)

@@ -152,13 +152,20 @@ class _AlongSpace(_Builder):
         draft.parallelize(outer if blocked and (copies or visits) else outer + tiles)
         return copies
 
+    def _has_small_result(self) -> bool:
+        work = self.work
+        size = work.count(work.spatial) * work.nest.stage.dtype.bytes
+        return size <= work.target.l2 // 4 and not (work.unbounded - work.blocked) & set(
+            work.spatial
+        )
+
     def _is_deep(self) -> bool:
         """Whether the result is so small beside the operands that each thread keeps its own."""
-        work, extents = self.work, [self.work.extents[axis] for axis in self.work.spatial]
-        small = work.count(work.spatial) * work.nest.stage.dtype.bytes <= work.target.l2 // 4
-        terms = work.count(work.reducing)
-        deep = terms >= 4 * max(extents) and terms >= 8 * iterations([*self.row_tiles, *self.rows])
-        return small and deep and self.contraction and not work.unbounded & set(work.spatial)
+        work, rows = self.work, iterations([*self.row_tiles, *self.rows])
+        longest = max(4 * max(work.extents[axis] for axis in work.spatial), 8 * rows)
+        return (
+            self.contraction and self._has_small_result() and work.count(work.reducing) >= longest
+        )
 
     def _block_extents(self, terms: list[Loop]) -> dict[str, int]:
         extents = dict.fromkeys(self.work.extents, 1)
@@ -251,8 +258,13 @@ class _AlongSpace(_Builder):
             even = room if loop.symbolic else ceil(loop.extent / ceil(loop.extent / room))
             blocks, part = draft.split(loop, even, "block term")
             terms, inner = terms + blocks, [part, *inner]
-        # As in BLAS, a product of unknown depth adds its blocks in one run.
-        if self.contraction and not self.streaming and any(loop.unbounded for loop in terms):
+        # Longer runs would need a second copy of a large result, so, as in BLAS, it gets none.
+        if (
+            self.contraction
+            and not self.streaming
+            and not (self._has_small_result() and self.work.row_axis is None)
+            and any(loop.unbounded for loop in terms)
+        ):
             return terms, inner
         return draft.keep_accurate(terms), inner
 
