@@ -196,6 +196,12 @@ class VectorBody:
         build, condition = place.build, self.copies.get(op.condition, op.condition)
         if not lanes_of(condition):
             return self._uniform_branch(op, condition, place)
+        test = op.condition.owner
+        if isinstance(test, compute.TestOp) and not op.otherwise.block.ops:
+            # What fails in all lanes is a branch, because a store to a padded tile has no mask.
+            common = [c for c in test.condition.data if self.varying.variables.isdisjoint(c.vars)]
+            build = build.when(build.test(common)) if common else build
+            place = replace(place, build=build)
         sides = []
         for region, runs in zip(op.regions, (condition, build.apply("not", condition))):
             mask = runs if place.mask is None else build.apply("and", place.mask, runs)

@@ -119,7 +119,7 @@ class Prover:
                 if unfinished:  # the clearest case is one in which terms are still to come
                     loop = producer.path[len(finishing)]
                     early = replace(
-                        read, domain=all_of(read.domain, loop.extent - var(loop.variable) - 2)
+                        read, domain=all_of(read.domain, loop.stop - var(loop.variable) - 2)
                     )
                     found = dependences.unwritten_read(write, early, shared, tie=False) or found
                 moved = _moved(producer, consumer)
