@@ -27,6 +27,7 @@ _PASSES = {
     "cinn-array-schedule": "schedule.array_schedule:ArraySchedulePass",
     "cinn-apply-schedule": "schedule.apply:ApplySchedulePass",
     "cinn-simplify": "loops.simplify:SimplifyPass",
+    "cinn-widen-sums": "loops.widen_sums:WidenSumsPass",
     "cinn-hoist": "loops.hoist:HoistPass",
     "cinn-strip-vectors": "loops.strip_vectors:StripVectorsPass",
     "cinn-partition-loops": "loops.partition:PartitionPass",
@@ -48,6 +49,7 @@ PIPELINES = {
         "cinn-check-bounds",
         "cinn-auto-schedule",
         "cinn-apply-schedule",
+        "cinn-widen-sums",
         "cinn-hoist",
         # Long vector loops are cut first, so that partitioning sees their tails.
         "cinn-strip-vectors",

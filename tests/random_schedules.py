@@ -176,7 +176,11 @@ def check_witness(program, witness, case):
 def accesses(block, values, backwards):
     """Each access in order. Loops that promise no order run either way; data may go either way."""
     for op in block.ops:
-        if isinstance(op, loops.ForOp):
+        if isinstance(op, loops.ForOp) and not op.start.data.vars | op.stop.data.vars <= set(
+            values
+        ):
+            yield from accesses(op.body.block, values, backwards)
+        elif isinstance(op, loops.ForOp):
             steps = range(op.start.data.evaluate(values), op.stop.data.evaluate(values))
             for step in steps[:: -1 if backwards and op.kind.data in ("parallel", "vector") else 1]:
                 yield from accesses(op.body.block, values | {op.variable.data: step}, backwards)

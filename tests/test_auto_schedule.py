@@ -144,8 +144,11 @@ def test_little_work_gets_no_threads():
     [
         "Y[i: 2, j: 2] = sum(X[k, i] * X[k, j] for k: N) * 10.0",
         "Y[b: 2] = sum(X[k, 0] for k: N if i32(X[k, 1]) == i32(b))",
+        "Y[b: N // 4096] = sum(X[k, 0] for k: N if i32(X[k, 1]) == i32(b))",
+        "Y[] = sum(X[k, 0] for k: N - i64(X[0, 1]))",
+        "Y[] = sum(X[l, k] for l: N, k: N // 33554432)",
     ],
-    ids=["product", "scatter"],
+    ids=["product", "scatter", "symbolic bins", "extent from data", "two symbolic axes"],
 )
 def test_long_sums_into_small_results_stay_accurate(formula):
     kernel = cinn.build(cinn.parse(f"func f(X: f32[N, 2]) -> Y {{ {formula} }}"))

@@ -267,3 +267,51 @@ def test_a_mistake_in_python_points_at_the_call():
     with pytest.raises(cinn.ScheduleError, match="B is not one of these stages"):
         stages[outer_products()[0]]
     assert [loop.name for loop in stages[b].loops] == ["i", "j"]
+
+
+def test_a_producer_may_run_inside_the_tile_of_a_map():
+    text = """
+    func f(X: f32[5, 7]) -> Y {
+      B[y: 5, x: 7] = X[y, x] + 1.0
+      Y[y: 5, x: 7] = B[y, x] * B[y, 6 - x]
+    }
+    schedule f {
+      Y.cache_write(y)
+      B.compute_at(Y, x)
+    }
+    """
+    x = np.arange(35, dtype=np.float32).reshape(5, 7)
+    np.testing.assert_array_equal(cinn.build(cinn.parse(text))(x), (x + 1) * (x[:, ::-1] + 1))
+
+
+def test_refusals_that_name_a_limit_or_another_spelling():
+    with pytest.raises(cinn.ShapeError, match="takes an extent, not a range"):
+        cinn.reduce_axis((0, 10))
+    func = "func f(X: f32[4]) -> Y { Y[i: 4] = X[i] + (Y[i - 1] if i > 0 else 0.0) }"
+    for primitive, message in [
+        ("split(i, 4294967296)", r"positive number below 2\*\*31"),
+        ("cache_read(Y)", "Y cannot read a copy of itself"),
+    ]:
+        with pytest.raises(cinn.CinnError, match=message):
+            cinn.build(cinn.parse(f"{func}\nschedule f {{ Y.{primitive} }}"))
+    huge = "func f(X: f32[N]) -> Y { T[i: N, j: N, k: N, l: N] = X[i]\n Y[] = T[0, 0, 0, 0] }"
+    with pytest.raises(cinn.ShapeError, match=r"the temporaries would need \d+ bytes"):
+        cinn.build(cinn.parse(huge), schedule="none")(np.ones(65536, np.float32))
+
+
+@pytest.mark.parametrize("rows", [2, 7, 8, 13])
+@pytest.mark.parametrize("block", [3, 4])
+def test_a_strided_consumer_follows_its_producer(rows, block):
+    text = f"""
+    func f(X: f32[H, 3]) -> Y {{
+      B[y: H, x: 3] = X[y, x] + 1.0
+      Y[y: H // 2, x: 3] = B[2 * y, x] * B[2 * y + 1, x]
+    }}
+    schedule f {{
+      a, b = B.split(y, {block})
+      Y.reverse_compute_at(B, a)
+    }}
+    """
+    x = np.arange(3 * rows, dtype=np.float32).reshape(rows, 3)
+    expected = (x[: rows // 2 * 2 : 2] + 1) * (x[1::2] + 1)
+    np.testing.assert_array_equal(cinn.build(cinn.parse(text))(x), expected)

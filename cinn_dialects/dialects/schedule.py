@@ -174,6 +174,7 @@ class PrimitiveOp(IRDLOperation):
                     if kind == "tail"
                     else _WORDS.get(kind, f"a {kind}")
                 )
+                wanted += " below 2**31" if isinstance(value, int) and value >> 31 > 0 else ""
                 return f"needs {wanted} as its {parameter}, not {value}"
         if len(self.names.data) != self.MAKES:
             return f"makes {self.MAKES} names, not {len(self.names.data)}"

@@ -61,6 +61,9 @@ def _as_extent(value: object) -> Expr:
 
 def reduce_axis(extent: object, name: str = "k") -> AxisVar:
     """An axis for `cinn.sum` and the other reductions. Its extent may use outer indices."""
+    if isinstance(extent, tuple):
+        way_out = "write reduce_axis(stop - start), and add the start in the subscripts."
+        raise ShapeError("reduce_axis takes an extent, not a range", here(), help=way_out)
     return AxisVar(name, _as_extent(extent))
 
 

@@ -14,6 +14,9 @@ from cinn_dialects.dialects.conditions import Condition, all_of, any_of, equal, 
 from cinn_dialects.dialects.index import Index, var
 from cinn_dialects.poly.sets import Point, Space, Undecided, element, widened
 
+# Marks a variable that stands in for a subscript that is not affine. No witness shows its value.
+ANYWHERE = "\0anywhere"
+
 
 @dataclass(frozen=True)
 class Access:
@@ -42,7 +45,8 @@ class Access:
         return element(self.stage, self.instance, point)
 
     def element_at(self, point: Point) -> str:
-        return element(self.tensor, self.subscripts, point)
+        known = {name: value for name, value in point.items() if ANYWHERE not in name}
+        return element(self.tensor, self.subscripts, known)
 
 
 class SharedLoop(NamedTuple):

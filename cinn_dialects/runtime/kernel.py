@@ -153,6 +153,8 @@ class Kernel:
         )
         values = tuple(sizes[name] for name in signature.sizes)
         scratch = 0 if signature.workspace == (0, 0) else shared + own * self.threads + ALIGNMENT
+        if scratch >= arguments.MAX_ELEMENTS:
+            raise ShapeError(f"the temporaries would need {scratch} bytes{_with(sizes)}")
         call = _Call(values, shapes, allocators, scratch)
         if len(self._calls) >= _REMEMBERED_SHAPES:
             self._calls.clear()

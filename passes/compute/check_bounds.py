@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from cinn_dialects.dialects import compute
@@ -35,6 +35,7 @@ MAX_ELEMENTS = 1 << 56
 class _Checker:
     def __init__(self, func: compute.FuncOp) -> None:
         self.func = func
+        self.sizes = set(func.sizes.data)
         self.shapes = {name: op.shape for name, op in func.tensors.items()}
         self.refused = {
             op.condition.data for op in func.body.ops if isinstance(op, compute.RefuseOp)
@@ -69,9 +70,10 @@ class _Checker:
             self._check_read(op, place)
         elif isinstance(op, compute.ReduceOp):
             self._check_reduction(op, place)
-        elif not Facts().proves(op.extent.data - 1):
+        elif (extent := op.extent.data).vars <= self.sizes and not Facts().proves(extent - 1):
             # A failed check goes on with element 0, which must exist.
-            self._forbid(op, place, -op.extent.data, BoundsError, op.message.data)
+            message = f"data cannot pick an element of an empty axis, whose extent is {extent}"
+            self._forbid(op, place, -extent, BoundsError, message)
 
     def _check_reduction(self, op: compute.ReduceOp, place: Surroundings) -> None:
         kind = op.kind.data
@@ -80,7 +82,7 @@ class _Checker:
                 self._forbid(
                     op, place, -extent - 1, ShapeError, f"{name} has the negative extent {extent}"
                 )
-            whole = not op.filter.blocks and extent.vars <= set(self.func.sizes.data)
+            whole = not op.filter.blocks and extent.vars <= self.sizes
             if kind.endswith(("max", "min")) and whole and not Facts().proves(extent - 1):
                 self._forbid(
                     op,
@@ -100,20 +102,36 @@ class _Checker:
             message = f"{access} can leave axis {axis} of {tensor}, whose extent is {extent}"
             ranges = [variable.range for variable in place.variables]
             exact = all(e.is_affine for c in (place.condition, *ranges) for e in inequalities_in(c))
-            if exact and subscript.is_affine and extent.is_affine and not _guarded_by_data(op):
+            exact &= subscript.is_affine and extent.is_affine
+            if exact and not _guarded_by_data(op):
                 self._forbid(op, place, outside(subscript, extent), BoundsError, message)
+            elif exact and _never(place, outside(subscript, extent)):
+                continue
             elif not self._check_corners(op, place, subscript, extent, message):
                 self._check_each(op, axis)
         if tensor == self.stage.tensor.data:
-            axes = [var(name) for name in self.stage.inner_variables()]
-            message = f"{access} is not an earlier element of {tensor}"
-            self._forbid(op, place, not_earlier(op.subscripts.data, axes), BoundsError, message)
+            self._check_order(op, f"{access} is not an earlier element of {tensor}")
+
+    def _check_order(self, op: compute.ReadOp, message: str) -> None:
+        """Where data picks the element, its first subscript that may differ is checked."""
+        place, subscripts = surroundings(op), op.subscripts.data
+        axes = [var(name) for name in self.stage.inner_variables()]
+        late = not_earlier(subscripts, axes)
+        data = {variable.name for variable in place.variables if variable.is_data}
+        differing = [at for at, axis in enumerate(axes) if subscripts[at] != axis]
+        if not differing or not subscripts[at := differing[0]].vars & data or _never(place, late):
+            return self._forbid(op, place, late, BoundsError, message)
+        may_tie = _never(place, not_earlier(subscripts[at + 1 :], axes[at + 1 :]))
+        tensor, build = op.tensor.data, Builder(op)
+        message = f"{tensor} reads an element of itself that is not earlier on axis {at}"
+        checked = build.checked(build.index(subscripts[at]), axes[at] + int(may_tie), message)
+        self._replace_subscript(op, at, checked)
 
     def _check_corners(
         self, op: compute.ReadOp, place: Surroundings, subscript: Index, extent: Index, message: str
     ) -> bool:
         """X[i * W + j] over a whole box is at its extremes in the corners, so sizes decide."""
-        sizes, spans = set(self.func.sizes.data), {}
+        sizes, spans = self.sizes, {}
         for name, start, stop, is_data in place.variables:
             if is_data or start is None or stop is None or not stop.vars <= sizes:
                 return False
@@ -131,15 +149,18 @@ class _Checker:
         return True
 
     def _check_each(self, op: compute.ReadOp, axis: int) -> None:
-        tensor, subscripts = op.tensor.data, list(op.subscripts.data)
-        extent, build = self.shapes[tensor][axis], Builder(op)
-        name = Namer(variables_in(self.stage)).fresh("at")
-        checked = build.checked_subscript(build.index(subscripts[axis]), tensor, axis, extent)
-        build.let(name, checked)
-        subscripts[axis] = var(name)
-        op.subscripts = IndicesAttr(tuple(subscripts))
+        tensor, build = op.tensor.data, Builder(op)
+        subscript, extent = build.index(op.subscripts.data[axis]), self.shapes[tensor][axis]
+        checked = build.checked_subscript(subscript, tensor, axis, extent)
+        self._replace_subscript(op, axis, checked)
         assert isinstance(checked.owner, compute.CheckedOp)
         self._check_op(checked.owner)
+
+    def _replace_subscript(self, op: compute.ReadOp, axis: int, value: SSAValue) -> None:
+        name, subscripts = Namer(variables_in(self.stage)).fresh("at"), list(op.subscripts.data)
+        Builder(op).let(name, value)
+        subscripts[axis] = var(name)
+        op.subscripts = IndicesAttr(tuple(subscripts))
 
     def _forbid(
         self,
@@ -153,7 +174,7 @@ class _Checker:
         try:
             fault = find_fault(place, condition)
         except Undecided:
-            if isinstance(condition, Index) and condition.vars <= set(self.func.sizes.data):
+            if isinstance(condition, Index) and condition.vars <= self.sizes:
                 return self._refuse(op, [[condition]], message)
             raise error(f"cannot prove that this is false: {message}") from None
         if fault is not None and fault.cases is None:
@@ -179,6 +200,13 @@ class _Checker:
             text = NameAttr(f"{message} (line {at.line})" if at else message)
             build = Builder(self.func.stages[0], source.location)
             build.create(compute.RefuseOp, condition=ConditionAttr(condition), message=text)
+
+
+def _never(place: Surroundings, condition: Condition) -> bool:
+    try:
+        return find_fault(place, condition) is None
+    except Undecided:
+        return False
 
 
 def _guarded_by_data(op: compute.ReadOp) -> bool:

@@ -77,7 +77,7 @@ def _read(
     variables += tuple(f"{each.name}\0inner" for each in inner)
     for axis, (subscript, extent) in enumerate(zip(read.subscripts.data, shape)):
         if not subscript.is_affine:
-            variables += (f"{axis}\0anywhere",)
+            variables += (f"{axis}{dependences.ANYWHERE}",)
         subscripts.append(
             subscript.substitute(values) if subscript.is_affine else var(variables[-1])
         )

@@ -130,7 +130,8 @@ class Placer:
             way_out = suggest("", hosts, f"stages that read {nest.name}")
             raise ScheduleError(f"{refusal}: nothing in that loop reads it", help=way_out)
         for consumer in inside:
-            late = any(read.tensor.data == nest.name for read in consumer.formula.result_reads)
+            reads = consumer.formula.result_reads if consumer.nest.reduction else ()
+            late = any(read.tensor.data == nest.name for read in reads)
             if (
                 late
                 and consumer.depth + consumer.opens < len(placed.context)

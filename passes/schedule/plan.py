@@ -294,7 +294,9 @@ class Plan:
         for reader in wanted:
             if reader not in self.consumers(tensor):
                 raise ScheduleError(
-                    f"{reader.name} does not read {tensor}, or is {tensor} itself",
+                    f"{tensor} cannot read a copy of itself"
+                    if reader.name == tensor
+                    else f"{reader.name} does not read {tensor}",
                     help=suggest(
                         "", (n.name for n in self.consumers(tensor)), f"readers of {tensor}"
                     ),

@@ -45,7 +45,8 @@ class Prefetcher:
             reason = "its place is not known ahead" if reading else "nothing in that loop reads it"
             where = f"loop {prefetch.loop.name} of {owner.name}"
             message = f"cannot prefetch {self.tensor} at {where}: {reason}"
-            raise ScheduleError(message, location_of(prefetch.op))
+            way_out = "prefetch a tensor that is stored whole, at a loop around its affine reads."
+            raise ScheduleError(message, location_of(prefetch.op), help=way_out)
 
     def build(self, build: Builder, tree: Tree) -> None:
         owner, ahead = self.owner, self.ahead

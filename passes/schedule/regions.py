@@ -116,10 +116,14 @@ def allowed(placed: Placed, producer: Placed) -> dict[str, Span]:
     region, carried = dict(placed.region), carried_axes(placed.nest.stage)
     for axis, (span, extent) in enumerate(zip(computed, producer.nest.stage.shape)):
         for name in (name for name in placed.region if name not in carried):
-            offsets = [(read.subscripts.data[axis] - var(name)).value for read in reads]
+            subscripts = [read.subscripts.data[axis] for read in reads]
+            stride = subscripts[0].stride(name) if subscripts else None
+            step = max((stride and stride.value) or 1, 1)
+            offsets = [(subscript - var(name) * step).value for subscript in subscripts]
             known = [offset for offset in offsets if offset is not None]
             if len(known) == len(offsets) and span != (ZERO, extent - 1):
-                region[name] = Span(span.first - max(known), span.last - max(known))
+                first, last = span.first - max(known), span.last - max(known)
+                region[name] = Span(first.ceildiv(step), last // step)
     return region
 
 

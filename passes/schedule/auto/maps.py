@@ -7,6 +7,7 @@ from math import ceil
 from cinn_dialects.dialects.conditions import surroundings
 from cinn_dialects.dialects.index import var
 from cinn_dialects.passes.loops.shuffles import MOST_SHUFFLED_VECTORS
+from cinn_dialects.passes.loops.widen_sums import LONGEST_NARROW_SUM
 from cinn_dialects.passes.schedule.auto.nests import WORTH_THREADS, Draft, Loop, iterations
 from cinn_dialects.passes.schedule.auto.packing import (
     Copy,
@@ -23,7 +24,6 @@ from cinn_dialects.passes.schedule.regions import carried_axes
 _SQUARES_IN_A_BLOCK = 4
 _ALIASING_BYTES = 2048
 _SHUFFLES = 6
-_SCATTER_BLOCK = 512
 _LONGEST_UNROLLED = 4
 _REUSE_TO_PACK = 8
 
@@ -175,20 +175,14 @@ def schedule_scatter(draft: Draft) -> None:
     )
     loop = draft.loops[work.reducing[0]]
     threaded = draft.parallelize([draft.loops[axis] for axis in work.spatial[:first]])
-    if work.unbounded.intersection(work.spatial[first:]):
-        return
-    small = work.count(work.spatial) * work.nest.stage.dtype.bytes <= work.target.l1
-    if (
-        not threaded
-        and draft.threads > 1
-        and (loop.unbounded or work.count(work.spatial) * 8 < terms)
-        and small
-    ):
-        [shares], loop = draft.split_outer(loop, draft.threads)
+    size = work.count(work.spatial)
+    small = size * work.nest.stage.dtype.bytes <= work.target.l1
+    small &= work.unbounded.isdisjoint(work.spatial[first:])
+    if not threaded and draft.threads > 1 and (loop.unbounded or size * 8 < terms) and small:
+        [shares], _ = draft.split_outer(loop, draft.threads)
         draft.stage.parallel(shares.name)
-    # Each block's own result costs as much as a term for each element, so blocks are longer.
-    block = max(max(_SCATTER_BLOCK, 8 * work.count(picked)) // work.count(work.reducing[1:]), 1)
-    if work.sums_floats and (loop.unbounded or loop.extent > 2 * block):
-        [blocks], _ = draft.split(loop, block, "block term")
-        last = draft.keep_accurate([blocks])[-1]
-        draft.stage.rfactor(last.name, at=last.name)
+    elif work.sums_floats and (
+        work.unbounded.intersection(work.reducing) or work.count(work.reducing) > LONGEST_NARROW_SUM
+    ):
+        # All terms may fall on one element, and only a tile can be kept in a wider type.
+        draft.stage.cache_write()

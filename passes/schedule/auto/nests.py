@@ -115,7 +115,8 @@ class Draft:
         result: list[Loop] = []
         for loop in reversed(loops):
             # With the lanes or a block inside them, two cuts reach any length that fits in memory.
-            for longest in (LONGEST_RUN, 2 * LONGEST_RUN):
+            # Where the run inside is full, a first round only starts the sum afresh.
+            for longest in [LONGEST_RUN] * (1 + (run * 2 > LONGEST_RUN)) + [2 * LONGEST_RUN]:
                 if not loop.unbounded and run * loop.extent <= 2 * LONGEST_RUN:
                     break
                 if run * 2 <= longest:
