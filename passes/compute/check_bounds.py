@@ -72,7 +72,7 @@ class _Checker:
             self._check_reduction(op, place)
         elif (extent := op.extent.data).vars <= self.sizes and not Facts().proves(extent - 1):
             # A failed check goes on with element 0, which must exist.
-            message = f"data cannot pick an element of an empty axis, whose extent is {extent}"
+            message = f"data cannot pick from an axis with no elements: its extent is {extent}"
             self._forbid(op, place, -extent, BoundsError, message)
 
     def _check_reduction(self, op: compute.ReduceOp, place: Surroundings) -> None:
