@@ -11,7 +11,9 @@ import pytest
 from random_schedules import check_automatic, check_schedule
 
 
-@pytest.mark.parametrize("seed", [*range(60), 1301, 4073, 5152, 5188, 21401, 25334, 25711, 26044])
+@pytest.mark.parametrize(
+    "seed", [*range(60), 1301, 4073, 5152, 5188, 21401, 25334, 25711, 26044, 23279]
+)
 def test_a_random_schedule_is_refused_or_right(seed):
     check_schedule(seed, Counter())
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from cinn_dialects.dialects import compute
 from cinn_dialects.dialects.attributes import location_of
@@ -44,6 +45,12 @@ def _iterations(placed: Placed, reducing: bool) -> tuple[tuple[str, ...], Condit
 def write_of(placed: Placed) -> Access:
     variables, domain = _iterations(placed, reducing=False)
     return Access(variables, domain, placed.name, placed.element, placed.name, placed.element)
+
+
+def terms_of(placed: Placed) -> Access:
+    """Each step of a reduction, as a write of the element that it adds to."""
+    variables, domain = _iterations(placed, reducing=True)
+    return replace(write_of(placed), variables=variables, domain=domain)
 
 
 def reads_of(placed: Placed, tensor: Placed) -> Iterator[tuple[Access, list[Range]]]:

@@ -7,11 +7,7 @@ recurrences, stages that share loops, and stages that share a buffer.
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from cinn_dialects.dialects.attributes import location_of
-from cinn_dialects.dialects.conditions import all_of
-from cinn_dialects.dialects.index import var
 from cinn_dialects.errors import ScheduleError
 from cinn_dialects.passes.schedule.accesses import (
     early_read,
@@ -19,6 +15,7 @@ from cinn_dialects.passes.schedule.accesses import (
     last_primitive,
     reads_of,
     shared_loops,
+    terms_of,
     write_of,
 )
 from cinn_dialects.passes.schedule.nest import Nest
@@ -117,11 +114,9 @@ class Prover:
             write = write_of(producer)
             if found := dependences.unwritten_read(write, read, shared, tie=not unfinished):
                 if unfinished:  # the clearest case is one in which terms are still to come
-                    loop = producer.path[len(finishing)]
-                    early = replace(
-                        read, domain=all_of(read.domain, loop.stop - var(loop.variable) - 2)
-                    )
-                    found = dependences.unwritten_read(write, early, shared, tie=False) or found
+                    around = shared_loops(producer.path, when)
+                    later = dependences.primed_before(around, tie=False, reverse=True)
+                    found = dependences.conflict(read, terms_of(producer), later) or found
                 moved = _moved(producer, consumer)
                 raise _misplaced(moved, early_read(found), moved is producer)
 
