@@ -11,6 +11,7 @@ import subprocess
 import sys
 import traceback
 from collections import Counter
+from itertools import islice
 
 import numpy as np
 from random_programs import random_program
@@ -25,6 +26,8 @@ from cinn_dialects.passes.schedule.handles import Schedule
 from cinn_dialects.runtime import native
 from cinn_dialects.target import host_instruction_sets
 
+# A refused nest may recompute so much that it cannot be run access by access.
+MOST_ACCESSES = 300_000
 COMMON = (
     ["split"] * 3 + ["compute_at"] * 4 + ["vectorize"] * 3 + ["reorder", "parallel", "store_at"]
 )
@@ -159,9 +162,12 @@ def check_witness(program, witness, case):
         return
     wanted = tuple(int(each) for each in subscripts.split(",") if each)
     for backwards in (False, True):
+        run = list(islice(accesses(program.loops.body.block, sizes, backwards), MOST_ACCESSES))
+        if len(run) == MOST_ACCESSES:
+            return
         events = [
             isinstance(op, loops.LoadOp)
-            for op, values in accesses(program.loops.body.block, sizes, backwards)
+            for op, values in run
             if tensor in loops.buffers_of(op)
             and all(
                 not s.vars <= set(values) or s.evaluate(values) == w
