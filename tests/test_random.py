@@ -24,10 +24,10 @@ def test_a_random_program_is_right_with_its_automatic_schedule(seed):
 
 
 @pytest.mark.skipif(sys.platform != "linux" or not shutil.which("gcc"), reason="needs GCC's ASan")
-@pytest.mark.parametrize("mode", [[], ["--automatic"]])
+@pytest.mark.parametrize("mode", [["100", "12"], ["100", "12", "--automatic"], ["28527", "1"]])
 def test_generated_code_is_clean_under_the_sanitizers(mode):
     script = Path(__file__).with_name("random_schedules.py")
-    command = [sys.executable, script, "100", "12", "--sanitize", *mode]
+    command = [sys.executable, script, *mode, "--sanitize"]
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "12 seeds, 0 failed" in done.stdout
+    assert f"{mode[1]} seeds, 0 failed" in done.stdout

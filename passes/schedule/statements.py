@@ -290,6 +290,11 @@ class StageBuilder:
             value = self._lowering(build).value(formula.result)
             build.location = stage.location
             return _store(build, [value], state)
+        # A key may be read only in iterations that exist, so the skipped loops' tests come first.
+        picked = {loop.variable for loop in self.scattered.values()}
+        skipped += [
+            c for loop in self.scattered.values() for c in loop.conditions if not c.vars & picked
+        ]
         lowering = self._lowering(guarded(build, skipped + self.placed.term_guards))
         for part in formula.filters:
             if part in self.scattered:
