@@ -1,93 +1,84 @@
-"""Ten programs with odd sizes that were written after the rules were tuned on `programs.py`."""
+"""Ten programs with odd sizes that were written after the rules reached 2x on `programs.py`."""
 
 from __future__ import annotations
 
-from functools import reduce
+from functools import partial
 from typing import Any
 
 import harness
-from engines import Array, Case, formula_file
-from programs import ENGINES, nn, silu
+from engines import Array
+from odd_sizes import program_in
+from programs import ENGINES, nn
+
+program = partial(program_in, "held_out")
 
 
-def program(name: str, inputs: list[Any], formula: Any, border: int = 0, **others: Any) -> Case:
-    sizes = {"N": inputs[0][0] - border}
-    return Case(name, formula_file(f"held_out/{name}"), sizes, inputs, formula, **others)
+def rotary(xp: Any, x: Array, cosine: Array, sine: Array) -> Array:
+    other = xp.stack([-x[:, :, 1], x[:, :, 0]], 2)
+    return x * cosine[:, None, None] + other * sine[:, None, None]
 
 
-def sigmoid(xp: Any, x: Array) -> Array:
-    return 1 / (1 + xp.exp(-x)) if xp.__name__ == "numpy" else nn(xp).sigmoid(x)
+def column_softmax(xp: Any, x: Array) -> Array:
+    if xp.__name__ != "numpy":
+        return nn(xp).softmax(x, 1)
+    e = xp.exp(x - x.max(1, keepdims=True))
+    return e / e.sum(1, keepdims=True)
 
 
-def group_norm(xp: Any, x: Array, gain: Array, bias: Array) -> Array:
-    z = x - x.mean((2, 3), keepdims=True)
-    z = z * ((z * z).mean((2, 3), keepdims=True) + 1e-5) ** -0.5
-    return silu(xp, z * gain[..., None] + bias[..., None])
+def huber_loss(xp: Any, x: Array, wanted: Array) -> Array:
+    d = abs(x - wanted)
+    return xp.where(d < 1, 0.5 * d * d, d - 0.5).sum(1)
 
 
-def group_norm_torch(xp: Any, x: Array, gain: Array, bias: Array) -> Array:
-    z = nn(xp).group_norm(x.flatten(1, 2), 12, gain.flatten(), bias.flatten())
-    return silu(xp, z).view(x.shape)
+def box_overlap(xp: Any, a: Array, b: Array) -> Array:
+    ends = [xp.minimum((a[:, c] + a[:, c + 2])[:, None], b[:, c] + b[:, c + 2]) for c in (0, 1)]
+    wide, high = (xp.clip(ends[c] - xp.maximum(a[:, c, None], b[:, c]), 0, None) for c in (0, 1))
+    both = wide * high
+    return xp.amax(both / ((a[:, 2] * a[:, 3])[:, None] + b[:, 2] * b[:, 3] - both), 1)
 
 
-def cosine_top(xp: Any, q: Array, k: Array) -> Array:
-    q, k = (each * (each * each).sum(1, keepdims=True) ** -0.5 for each in (q, k))
-    return xp.amax(q @ k.T, 1)
+def fir_bank(xp: Any, x: Array, taps: Array) -> Array:
+    return sum(x[:, k : k + 29989] * taps[:, k, None] for k in range(23))
 
 
-def kernel_density(xp: Any, x: Array, centres: Array) -> Array:
-    halves = [0.5 * (each * each).sum(1) for each in (x, centres)]
-    return xp.exp(x @ centres.T - halves[0][:, None] - halves[1]).sum(1)
+def grey_pyramid(xp: Any, x: Array) -> Array:
+    grey = 0.299 * x[..., 0] + 0.587 * x[..., 1] + 0.114 * x[..., 2]
+    rows = grey[:, 0] + grey[:, 1]
+    return (rows[:, ::2] + rows[:, 1::2]) * 0.25
 
 
-def kl_divergence(xp: Any, p: Array, q: Array) -> Array:
-    p = p + 0.01
-    return (p * xp.log(p / (q + 0.01))).sum(1)
+def min_max_scale(xp: Any, x: Array) -> Array:
+    low, high = xp.amin(x, 1)[:, None], xp.amax(x, 1)[:, None]
+    return (x - low) / (high - low)
 
 
-def window(combine: Any, x: Array, step: int = 1) -> Array:
-    """Over 3 x 3, one axis after the other."""
-    height, width = (extent - 2 for extent in x.shape[-2:])
-    x = reduce(combine, (x[..., a : a + height : step, :] for a in range(3)))
-    return reduce(combine, (x[..., b : b + width : step] for b in range(3)))
-
-
-def pooled_relu(xp: Any, x: Array, scale: Array, shift: Array) -> Array:
-    return window(xp.maximum, xp.clip(x * scale[:, None, None] + shift[:, None, None], 0, None), 2)
-
-
-def lstm_cell(xp: Any, gates: Array, cell: Array) -> Array:
-    enter, forget, leave = (sigmoid(xp, gates[:, n]) for n in (0, 1, 3))
-    return leave * xp.tanh(forget * cell + enter * xp.tanh(gates[:, 2]))
-
-
-def covariance(xp: Any, x: Array) -> Array:
-    z = x - x.mean(0)
-    return z.T @ z / len(x)
+def diffusion(xp: Any, x: Array) -> Array:
+    steps = x[1:, 1:-1] - x[:-1, 1:-1], x[1:-1, 1:] - x[1:-1, :-1]
+    v, h = (each * xp.exp(-each * each) for each in steps)
+    return x[1:-1, 1:-1] + 0.2 * (v[1:] - v[:-1] + h[:, 1:] - h[:, :-1])
 
 
 CASES = [
+    program("rotary", [(1531, 11, 2, 37), (1531, 37), (1531, 37)], rotary),
+    program("column_softmax", [(9, 151, 777)], column_softmax),
+    program("huber_loss", [(877, 1499)] * 2, huber_loss),
+    program("box_overlap", [(2203, 4), (913, 4)], box_overlap, uniform=True),
+    program("min_plus", [(301, 219), (219, 347)], lambda xp, a, b: xp.amin(a[:, :, None] + b, 1)),
     program(
-        "group_norm", [(13, 12, 5, 1369), (12, 5), (12, 5)], group_norm, torch=group_norm_torch
+        "fir_bank",
+        [(37, 30011), (37, 23)],
+        fir_bank,
+        torch=lambda xp, x, taps: nn(xp).conv1d(x, taps[:, None], groups=37),
+        inductor=fir_bank,
     ),
-    program("cosine_top", [(701, 93), (2111, 93)], cosine_top),
-    program("kernel_density", [(1777, 7), (1531, 7)], kernel_density, uniform=True),
-    program("kl_divergence", [(811, 1237)] * 2, kl_divergence, uniform=True),
+    program("grey_pyramid", [(459, 2, 1402, 3)], grey_pyramid, uniform=True),
     program(
-        "morphology",
-        [(1003, 1337)],
-        lambda xp, x: window(xp.maximum, window(xp.minimum, x)),
-        border=4,
+        "low_rank",
+        [(1901, 643), (643, 13), (13, 643)],
+        lambda xp, x, down, up: x + xp.clip(x @ down, 0, None) @ up,
     ),
-    program("pooled_relu", [(131, 111, 111), (131,), (131,)], pooled_relu),
-    program("lstm_cell", [(509, 4, 517), (509, 517)], lstm_cell),
-    program("covariance", [(9001, 131)], covariance),
-    program(
-        "bilinear_form",
-        [(5003, 77), (77, 203), (5003, 203)],
-        lambda xp, x, w, y: xp.tanh(0.01 * (x @ w * y).sum(1)),
-    ),
-    program("symmetrise", [(17, 301, 301)], lambda xp, a: 0.5 * (a + a.mT)),
+    program("min_max_scale", [(3571, 333)], min_max_scale),
+    program("diffusion", [(907, 1213)], diffusion, border=2, uniform=True),
 ]
 
 if __name__ == "__main__":

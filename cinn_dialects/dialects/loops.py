@@ -388,6 +388,14 @@ def declarations(root: Operation) -> dict[str, BufferOp]:
     return {op.buffer.data: op for op in root.walk() if isinstance(op, BufferOp)}
 
 
+def declaration_of(access: AccessOp) -> BufferOp:
+    op: Operation | None = access
+    while not (isinstance(op, BufferOp) and op.buffer == access.buffer):
+        assert op is not None
+        op = op.prev_op or op.parent_op()
+    return op
+
+
 def buffers_of(op: Operation) -> tuple[str, ...]:
     """The buffers that an op itself touches."""
     if isinstance(op, UpdateOp):

@@ -17,19 +17,22 @@ from cinn_dialects.dialects.attributes import IndexAttr, indices_in
 from cinn_dialects.dialects.builder import Builder
 from cinn_dialects.dialects.dtypes import lanes_of
 from cinn_dialects.dialects.index import ZERO, maximum, var
+from cinn_dialects.dialects.operations import operation_of
 from cinn_dialects.passes.loops.simplify import simplify
 from cinn_dialects.passes.rewriting import Pattern, PatternPass, substitute
 
-_LONG_CHAIN = 16
+_LONG_CHAIN, _VERY_LONG_CHAIN = 16, 28
 _LARGEST_BODY = 200
-_REGISTERS_FOR_ONE = 8
+# A division takes as long as this many other steps.
+_DIVISION = 4
 
 
 def _longest_chain(loop: loops.ForOp) -> int:
     depths: dict[SSAValue, int] = defaultdict(int)
     for op in loop.body.ops:
         for result in (result for result in op.results if lanes_of(result)):
-            depths[result] = 1 + max((depths[operand] for operand in op.operands), default=0)
+            steps = _DIVISION if operation_of(op) in ("div", "sqrt") else 1
+            depths[result] = steps + max((depths[operand] for operand in op.operands), default=0)
     return max(depths.values(), default=0)
 
 
@@ -39,9 +42,10 @@ def _has_independent_iterations(loop: loops.ForOp) -> bool:
     for store in (op for op in accesses if not op.results and not isinstance(op, loops.PrefetchOp)):
         if not isinstance(store, loops.StoreOp) or not store.subscripts.data:
             return False
+        step = loops.declaration_of(store).offset(store.subscripts.data).stride(name)
         *rows, last = (each.stride(name) for each in store.subscripts.data)
-        apart = last is not None and (last.value or 0) >= max(lanes_of(store.value), 1)
-        if not (apart and all(row == 0 for row in rows)) and not (last == 0 and 1 in rows):
+        apart = step is not None and (step.value or 0) >= max(lanes_of(store.value), 1)
+        if not apart and not (last == 0 and 1 in rows):
             return False
         same = [op for op in accesses if store.buffer.data in loops.buffers_of(op)]
         plain = all(isinstance(op, loops.LoadOp | loops.StoreOp) for op in same)
@@ -55,18 +59,16 @@ class Interleave(Pattern[loops.ForOp]):
 
     def rewrite(self, op: loops.ForOp, rewriter: PatternRewriter) -> None:
         body, name = list(op.body.ops), op.variable.data
-        count = loops.target_of(op).registers // _REGISTERS_FOR_ONE
+        chain = _longest_chain(op)
+        count = 2 + loops.target_of(op).registers // 16
+        count += count // 2 if chain >= _VERY_LONG_CHAIN else 0
         count = min(count, op.extent.value or count)
         straight = not any(
             each.regions or isinstance(each, compute.LetOp | loops.BufferOp) for each in body
         )
         if op.kind.data not in ("serial", "unroll") or count < 2 or not straight:
             return
-        if (
-            len(body) > _LARGEST_BODY
-            or _longest_chain(op) < _LONG_CHAIN
-            or not _has_independent_iterations(op)
-        ):
+        if len(body) > _LARGEST_BODY or chain < _LONG_CHAIN or not _has_independent_iterations(op):
             return
         start, rounds = op.start.data, maximum(op.extent, 0) // count
         together = Builder(op).insert(loops.ForOp(op.kind.data, name, ZERO, rounds))

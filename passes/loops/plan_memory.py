@@ -17,6 +17,8 @@ from cinn_dialects.passes.rewriting import Pattern, PatternPass
 ALIGNMENT = 64
 # Locals beyond this go to the workspace, so that a thread with a small stack is safe.
 STACK_BYTES = 64 << 10
+# A core prefetches many strides past the end of its own part, and would take its neighbour's lines.
+THREAD_GAP = 64 << 10
 
 
 def _bytes(buffer: loops.BufferOp) -> Index:
@@ -89,12 +91,11 @@ class PlanMemory(Pattern[loops.FuncOp]):
                 continue
             threaded = any(loop.kind.data == "parallel" for loop in enclosing_loops(buffer))
             buffer.space, buffer.zeroed = NameAttr("thread" if threaded else "shared"), None
-        op.attributes["workspace"] = IndicesAttr(
-            tuple(
-                _place(item for item in lifetimes.items() if item[0].space.data == space)
-                for space in ("shared", "thread")
-            )
+        shared, own = (
+            _place(item for item in lifetimes.items() if item[0].space.data == space)
+            for space in ("shared", "thread")
         )
+        op.attributes["workspace"] = IndicesAttr((shared, own if own == 0 else own + THREAD_GAP))
 
 
 @dataclass(frozen=True)

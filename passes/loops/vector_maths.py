@@ -6,16 +6,26 @@ The constants keep that accuracy whether or not a multiply and an add are fused.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import reduce
 
 from xdsl.dialects.builtin import DenseArrayBase, f32
 from xdsl.ir import SSAValue
 
 from cinn_dialects.dialects import loops, vectors
 from cinn_dialects.dialects.builder import Builder
-from cinn_dialects.dialects.dtypes import BOOL, F32, F64, SIGNED_OF_BYTES, DType, dtype_of, lanes_of
+from cinn_dialects.dialects.dtypes import (
+    BOOL,
+    F32,
+    F64,
+    SIGNED_OF_BYTES,
+    DType,
+    dtype_of,
+    lanes_of,
+    type_of,
+)
+from cinn_dialects.passes.loops.pieces import fit
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Vector, Vector | float], Vector]:
@@ -42,8 +52,14 @@ class Vector:
 
     @property
     def has_avx512(self) -> bool:
-        """Whether the target scales by a power of two, or looks up 16 floats, in one step."""
+        """Whether the target scales by a power of two in one step."""
         return loops.target_of(self.value.owner).isa == "avx512"
+
+    @property
+    def has_tables(self) -> bool:
+        """Whether one instruction looks up, in each lane, one of at least eight floats."""
+        isa = loops.target_of(self.value.owner).isa
+        return isa in ("avx2", "avx512") and self.dtype is F32 and lanes_of(self.value) in (8, 16)
 
     @property
     def format(self) -> Format:
@@ -89,17 +105,21 @@ class Vector:
         return self.like(high).intrinsic("min_or_second", self)
 
     def look_up(self, table: Sequence[float]) -> Vector:
-        """The entries that the low bits of each lane pick."""
+        """The entries that the low bits of each integer pick."""
         entries = {"table": DenseArrayBase.from_list(f32, table)}
-        found = self.build.pure(vectors.LookupOp, [self.bits().value], self.value.type, entries)
-        return Vector(self.build, found)
+        floats = type_of(F32, lanes_of(self.value))
+        return Vector(self.build, self.build.pure(vectors.LookupOp, [self.value], floats, entries))
 
-    def polynomial(self, coefficients: Sequence[Vector | float]) -> Vector:
+    def polynomial(self, coefficients: Sequence[float]) -> Vector:
         """The constant term comes first."""
-        total = self.like(coefficients[-1])
-        for coefficient in reversed(coefficients[:-1]):
-            total = total * self + coefficient
-        return total
+        return self._horner(map(self.like, reversed(coefficients)))
+
+    def polynomial_on(self, piece: Vector, tables: Sequence[Sequence[float]]) -> Vector:
+        """Each coefficient is looked up only when it is needed, which spares registers."""
+        return self._horner(map(piece.look_up, reversed(tables)))
+
+    def _horner(self, coefficients: Iterable[Vector]) -> Vector:
+        return reduce(lambda total, coefficient: total * self + coefficient, coefficients)
 
 
 @dataclass(frozen=True)
@@ -152,8 +172,11 @@ _FORMATS = {
 }
 # erf(x) / x - 1 in x**2 up to the switch, and log2(erfc(x)) from there to 4.
 _ERF_SWITCH = 0.92
-# At the centre of the last piece, erf rounds to 1.
-_ERF_PIECE = 17 / 64
+# By lanes: the width of a piece and the degree. At the centre of the last piece, erf rounds to 1.
+_ERF_PIECES = {16: (17 / 64, 5), 8: (9 / 16, 6)}
+# By lanes: the offset, the leading bits and the degree.
+_TANH_PIECES = {16: (0.625, 2, 5), 8: (0.75, 1, 7)}
+_TANH_IS_ONE = 9.25
 _ERF_NEAR = (0.128379149, -0.376124934, 0.112818261, -0.0267671923, 0.00499421443, -0.000599678471)
 _ERF_FAR = (-0.00291552138, -1.61535722, -0.939866831, -0.130746469, 0.0222454377, -0.00177593173)
 
@@ -225,50 +248,43 @@ def expm1(x: Vector) -> Vector:
     return result.unless(x.apply("abs") < 2.0 ** -(bits + 1), x)
 
 
+def _tanh_by_pieces(x: Vector, offset: float, bits: int, degree: int) -> Vector:
+    """The exponent and the leading bits of |x| + offset pick a piece, so pieces widen outwards."""
+    count, parts = lanes_of(x.value), 1 << bits
+    starts = [2.0**e * (1 + n / parts) for e in range(-1, 4) for n in range(parts)]
+    first = starts.index(offset)
+    edges = (*(start - offset for start in starts[first : first + count]), _TANH_IS_ONE)
+    centres, coefficients = fit(math.tanh, edges, degree)
+    magnitude = x.apply("abs").at_most(_TANH_IS_ONE)
+    piece = (magnitude + offset).bits().intrinsic("shift_right", x.format.fraction_bits - bits)
+    turn = -(((x.format.bias - 1) << bits) + first) % count
+    centres, *tables = (each[turn:] + each[:turn] for each in (centres, *coefficients))
+    return _flipped((magnitude - piece.look_up(centres)).polynomial_on(piece, tables), x.bits())
+
+
 def tanh(x: Vector) -> Vector:
     """t / (t + 2), with t = exp(2 |x|) - 1 computed without cancellation."""
+    if x.has_tables:
+        return _tanh_by_pieces(x, *_TANH_PIECES[lanes_of(x.value)])
     magnitude = x.apply("abs").at_most(x.format.fraction_bits * 0.4)
     power, rest = _expm1_parts(magnitude + magnitude)
     t = rest * power.normal() + (power.normal() - 1)
     return (t / (t + 2)).apply("copysign", x)
 
 
-@cache
-def _erf_pieces() -> list[list[float]]:
-    """For each power of r, its coefficient in erf(piece * width + r) on each of 16 pieces.
-
-    They interpolate at Chebyshev's nodes. The first piece has no constant, so that it is accurate
-    near 0.
-    """
-    pieces = []
-    for centre in (piece * _ERF_PIECE for piece in range(16)):
-        count, reach = (6, _ERF_PIECE / 2) if centre else (5, _ERF_PIECE / 4)
-        middle = 0 if centre else reach
-        nodes = [middle + reach * math.cos(math.pi * (n + 0.5) / count) for n in range(count)]
-        values = [math.erf(centre + r) / (1 if centre else r) for r in nodes]
-        pieces.append([0.0] * (6 - count) + _interpolation(nodes, values))
-    return [list(coefficients) for coefficients in zip(*pieces)]
-
-
-def _interpolation(nodes: Sequence[float], values: Sequence[float]) -> list[float]:
-    """The polynomial through some points by Newton's differences, the constant term first."""
-    if not nodes:
-        return []
-    slopes = [(value - values[0]) / (node - nodes[0]) for node, value in zip(nodes[1:], values[1:])]
-    rest = _interpolation(nodes[1:], slopes)
-    return [a - nodes[0] * b for a, b in zip([values[0], *rest], [*rest, 0])]
-
-
-def _erf_by_pieces(x: Vector) -> Vector:
-    magnitude = x.apply("abs").at_most(15 * _ERF_PIECE)
-    shifted = magnitude * (1 / _ERF_PIECE) + x.format.shift
-    r = magnitude - (shifted - x.format.shift) * _ERF_PIECE
-    return r.polynomial([shifted.look_up(table) for table in _erf_pieces()]).apply("copysign", x)
+def _erf_by_pieces(x: Vector, width: float, degree: int) -> Vector:
+    last = lanes_of(x.value) - 1
+    edges = (0, *((piece + 0.5) * width for piece in range(last)), last * width)
+    magnitude = x.apply("abs").at_most(edges[-1])
+    shifted = magnitude * (1 / width) + x.format.shift
+    r = magnitude - (shifted - x.format.shift) * width
+    tables = fit(math.erf, edges, degree).coefficients
+    return _flipped(r.polynomial_on(shifted.bits(), tables), x.bits())
 
 
 def erf(x: Vector) -> Vector:
-    if x.has_avx512 and lanes_of(x.value) == 16:
-        return _erf_by_pieces(x)
+    if x.has_tables:
+        return _erf_by_pieces(x, *_ERF_PIECES[lanes_of(x.value)])
     magnitude = x.apply("abs").at_most(4)
     near = (x * x).polynomial(_ERF_NEAR) * x + x
     power, rest = _exp2_parts(magnitude.polynomial(_ERF_FAR))

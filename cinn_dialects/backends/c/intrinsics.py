@@ -34,6 +34,9 @@ def builtin_form(isa: str, name: str, dtype: DType, lanes: int, result: str) -> 
         return None
     if name in ("load", "store"):
         return _masked_access(isa, name, dtype, bits, result)
+    if name in ("max", "min") and dtype.kind == "int" and dtype.bytes == 4:
+        suffix = "512_mask(a, b, a, -1)" if bits == 512 else f"{bits}(a, b)"
+        return Builtin(f"return __builtin_ia32_p{name}sd{suffix};", gcc_only=True)
     if not dtype.is_float:
         return None
     kind = "ps" if dtype.bytes == 4 else "pd"

@@ -66,13 +66,12 @@ def _schedule_transposition(draft: Draft, rows: str, columns: str, outer: list[L
     work, block = draft.work, draft.work.lanes * _SQUARES_IN_A_BLOCK
     reads = [r for r in work.reads if r.stride(rows) == 1 and r.stride(columns) not in (0, 1)]
     # Rows that are a large power of two apart share a few cache sets, so they are written whole,
-    # from a block that is transposed apart.
-    row_bytes = (
-        work.count(work.spatial[work.spatial.index(rows) + 1 :]) * work.nest.stage.dtype.bytes
-    )
+    # from a block that is transposed apart. An unknown length is often such a power.
+    inside = work.spatial[work.spatial.index(rows) + 1 :]
+    row_bytes = work.count(inside) * work.nest.stage.dtype.bytes
     plain = all(draft.loops[axis].name == axis for axis in (rows, columns)) and not work.nest.layout
     staged = (
-        row_bytes % _ALIASING_BYTES == 0
+        (row_bytes % _ALIASING_BYTES == 0 or not work.unbounded.isdisjoint(inside))
         and plain
         and not work.blocked
         and work.extents[rows] > block

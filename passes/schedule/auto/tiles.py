@@ -22,6 +22,8 @@ _LARGEST_UNROLLED_COST, _LARGEST_UNROLLED_SIZE = 200, 400
 # Each row of a tile takes an address register and a way of the first cache.
 _MOST_ROWS_OF_ONE_VECTOR, _MOST_ROWS, _MOST_ROWS_BY_ROWS = 12, 8, 6
 _MOST_VECTORS, _MOST_CHAINS = 8, 4
+# A cheap reduction waits for memory, which serves one long row better than several.
+_SEVERAL_STREAMS = 1.25
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,10 @@ class _Model:
         choices = [
             axes for count in range(2 + self.along_terms) for axes in combinations(reusing, count)
         ]
+        # Rows that share nothing still hide each other's long way across the lanes.
+        if self.along_terms and not reusing:
+            last = [axis for axis in work.spatial if extents.get(axis, 1) > 1][-1:]
+            yield from ((1, ((axis, n),)) for axis in last for n in (2, 4) if n <= extents[axis])
         most = min(
             ceil(extents[self.axis] / work.lanes),
             _MOST_CHAINS if self.along_terms else _MOST_VECTORS,
@@ -135,6 +141,10 @@ class _Model:
         outputs = prod(counts[axis] for axis in factors if axis in work.spatial)
         merging = (factors[self.axis] - 1) * work.step_cost * self.along_terms
         ragged = sum(counts[a] % size != 0 or a in work.symbolic for a, size in factors.items())
+        if self.along_terms and not work.is_contraction:
+            waits = prod(ceil(counts[a] / size) for a, size in factors.items() if a != self.axis)
+            total += waits * log2(work.lanes) * work.step_cost * _LATENCY
+            total *= _SEVERAL_STREAMS if len(factors) > 1 and work.step_cost < 4 else 1
         return tiles * (total + outputs * (finishing + merging)) * (1 + 0.002 * ragged)
 
     def _arithmetic(self, sizes: dict[str, int]) -> float:

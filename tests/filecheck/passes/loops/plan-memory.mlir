@@ -1,7 +1,7 @@
 // RUN: cinn-opt %s -p cinn-plan-memory | filecheck %s
 
-// A is dead before C is written, so they share a place. Nothing uses D.
-// CHECK:      workspace = #compute<exprs [8192, 4096]>
+// A is dead before C is written, so they share a place. Nothing uses D. A gap parts the threads.
+// CHECK:      workspace = #compute<exprs [8192, 69632]>
 // CHECK:      loops.buffer shared A[1024] {placement = #compute<exprs [0]>}
 // CHECK-NEXT: loops.buffer shared B[1024] {placement = #compute<exprs [4096]>}
 // CHECK-NEXT: loops.buffer shared C[1024] {placement = #compute<exprs [0]>}
