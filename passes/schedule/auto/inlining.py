@@ -7,6 +7,7 @@ from collections.abc import Collection
 from xdsl.ir import Operation
 
 from cinn_dialects.dialects import compute
+from cinn_dialects.passes.loops.shuffles import MOST_SHUFFLED_VECTORS
 from cinn_dialects.passes.schedule.auto.work import Work, cost_of
 from cinn_dialects.passes.schedule.handles import Schedule
 from cinn_dialects.passes.schedule.nest import Nest
@@ -59,7 +60,18 @@ def _fits(work: Work, reader: Work, plan: Plan) -> bool:
     return not joins_rows or not any(row.vars.intersection(reader.reducing) for row in rows)
 
 
+def _widens_strides(work: Work, reader: Work) -> bool:
+    """Whether reads that need shuffles would need many more, because the reader skips elements."""
+    if not work.spatial or not reader.spatial:
+        return False
+    own = [step for read in work.reads if (step := read.stride(work.spatial[-1]) or 0) > 1]
+    skips = (r.stride(reader.spatial[-1]) or 0 for r in reader.reads if r.tensor == work.name)
+    return len(own) > 1 and any(1 < skip <= MOST_SHUFFLED_VECTORS for skip in skips)
+
+
 def _is_cheaper(work: Work, readers: list[Work]) -> bool:
+    if any(_widens_strides(work, reader) for reader in readers):
+        return False
     evaluations = 0
     for reader in readers:
         short = {a for a in reader.spatial if reader.extents[a] <= _SHORT_AXIS} - reader.symbolic
