@@ -22,7 +22,9 @@ from cinn_dialects.errors import (
 from cinn_dialects.target import Target
 
 if TYPE_CHECKING:
+    from cinn_dialects.dialects.places import Place
     from cinn_dialects.driver import build
+    from cinn_dialects.frontend.net_builder import NetBuilder, Variable
     from cinn_dialects.lang.expr import Expr, cast, select
     from cinn_dialects.lang.stages import Stages, create_stages
     from cinn_dialects.lang.tensor import (
@@ -34,9 +36,12 @@ if TYPE_CHECKING:
         reduce_axis,
         size,
     )
+    from cinn_dialects.loading import load
+    from cinn_dialects.ops.registry import operator
     from cinn_dialects.passes.schedule.handles import Stage
-    from cinn_dialects.program import Program, load, lower, parse
+    from cinn_dialects.program import Program, lower, parse
     from cinn_dialects.runtime.kernel import Kernel
+    from cinn_dialects.runtime.model import Model
 
 __version__ = "0.1.0.dev0"
 
@@ -47,8 +52,11 @@ __all__ = [
     "CinnError",
     "Expr",
     "Kernel",
+    "Model",
     "NamingError",
+    "NetBuilder",
     "ParseError",
+    "Place",
     "Program",
     "ScheduleError",
     "ShapeError",
@@ -58,12 +66,14 @@ __all__ = [
     "Tensor",
     "ToolchainError",
     "TypingError",
+    "Variable",
     "build",
     "cast",
     "compute",
     "create_stages",
     "load",
     "lower",
+    "operator",
     "parse",
     "placeholder",
     "recurrence",
@@ -73,12 +83,17 @@ __all__ = [
 ]
 
 _HOMES = {
+    "dialects.places": "Place",
     "driver": "build",
+    "frontend.net_builder": "NetBuilder Variable",
+    "loading": "load",
+    "ops.registry": "operator",
+    "runtime.model": "Model",
     "lang.expr": "Expr cast select",
     "lang.stages": "Stages create_stages",
     "lang.tensor": "Buffer Tensor compute placeholder recurrence reduce_axis size",
     "passes.schedule.handles": "Stage",
-    "program": "Program load lower parse",
+    "program": "Program lower parse",
     "runtime.kernel": "Kernel",
 }
 

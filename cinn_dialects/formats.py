@@ -92,12 +92,9 @@ class CTarget(LoweringTarget):
         return [LowerPass("c")]
 
     def text(self, module: ModuleOp) -> str:
-        from cinn_dialects.backends.c.printer import print_c
+        from cinn_dialects.backends.c.printer import joined, print_c
 
-        # Each function's text starts with the helpers that it needs, and C allows each only once.
-        files = (print_c(func).rstrip("\n") for func in _functions(module))
-        parts = dict.fromkeys(part for file in files for part in file.split("\n\n"))
-        return "\n".join(f"{part}\n" for part in parts)
+        return joined(map(print_c, _functions(module)))
 
 
 @dataclass(frozen=True)
@@ -112,4 +109,7 @@ class NumpyTarget(LoweringTarget):
     def text(self, module: ModuleOp) -> str:
         from cinn_dialects.backends.numpy.printer import print_numpy
 
-        return "\n\n".join(map(print_numpy, _functions(module)))
+        called = {name for func in _functions(module) for name in func.callees()}
+        return "\n\n".join(
+            print_numpy(f) for f in _functions(module) if f.sym_name.data not in called
+        )

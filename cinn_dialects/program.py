@@ -1,24 +1,21 @@
-"""A program: some functions and their schedules, from Python, from text or from a file."""
+"""A program: functions with their schedules, and graphs, from Python, from text or from a file."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
-from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
 
 from cinn_dialects.backends.listing import print_body
-from cinn_dialects.dialects import compute, loops
+from cinn_dialects.dialects import compute, loops, mir
 from cinn_dialects.dialects.schedule import sequence_of
 from cinn_dialects.display import as_html
-from cinn_dialects.errors import ArgumentError, NamingError, ParseError, quoting, suggest
+from cinn_dialects.errors import ArgumentError, NamingError, quoting, suggest
 from cinn_dialects.lang.stages import Stages
 from cinn_dialects.lang.tensor import Tensor
 from cinn_dialects.passes.pipelines import reading_passes, run_passes
-from cinn_dialects.reading import read_text
 
 
 class Program:
@@ -38,8 +35,10 @@ class Program:
 
     @property
     def function(self) -> compute.FunctionOp:
-        """The only function."""
-        if len(functions := self.functions) != 1:
+        """The only function or graph, not counting those that it calls."""
+        called = {callee for func in self.functions.values() for callee in self._callees(func)}
+        functions = {name: op for name, op in self.functions.items() if op not in called}
+        if len(functions) != 1:
             raise ArgumentError(
                 f"this program has {len(functions)} functions, and one is needed",
                 help=f"pick one by name, as in program[{next(iter(functions))!r}]."
@@ -47,6 +46,24 @@ class Program:
                 else "write a func block.",
             )
         return next(iter(functions.values()))
+
+    def _callees(self, func: compute.FunctionOp) -> list[compute.FunctionOp]:
+        if not isinstance(func, mir.GraphOp):
+            return list(func.callees().values()) if isinstance(func, loops.FuncOp) else []
+        used = {op.op_type for op in func.instructs}
+        return [
+            f
+            for name, f in self.functions.items()
+            if name in used and isinstance(f, compute.FuncOp)
+        ]
+
+    @property
+    def is_model(self) -> bool:
+        """Whether it is a graph, or an entry point that was lowered from one."""
+        func = self.function
+        return isinstance(func, mir.GraphOp) or (
+            isinstance(func, loops.FuncOp) and bool(func.calls)
+        )
 
     @property
     def name(self) -> str:
@@ -56,13 +73,14 @@ class Program:
         return iter(self.functions)
 
     def __getitem__(self, name: str) -> Program:
-        """The program of one function and its schedule."""
+        """The program of one function or graph, with its schedule and what it calls."""
         if name not in self.functions:
             way_out = suggest(str(name), self.functions, "functions")
             raise NamingError(f"there is no function {name}", help=way_out)
-        func = self.functions[name]
-        sequence = sequence_of(func) if isinstance(func, compute.FuncOp) else None
-        module = ModuleOp([op.clone() for op in (func, sequence) if op], self.module.attributes)
+        module = ModuleOp([], self.module.attributes)
+        for func in (*self._callees(self.functions[name]), self.functions[name]):
+            sequence = sequence_of(func) if isinstance(func, compute.FuncOp) else None
+            module.body.block.add_ops(op.clone() for op in (func, sequence) if op)
         return Program(module, self.file, self.text, self._verify)
 
     def __str__(self) -> str:
@@ -122,19 +140,3 @@ def parse(text: str, file: str = "<text>") -> Program:
             f"parse takes text, not {type(text).__name__}", help="use cinn.load for a file."
         )
     return Program(parse_cinn(text, file), file, text)
-
-
-def load(path: str | os.PathLike[str]) -> Program:
-    """Reads a `.cinn` file, or a `.mlir` file saved at any stage."""
-    from cinn_dialects.parser.mlir import parse_mlir
-
-    if not isinstance(path, str | os.PathLike):
-        raise ArgumentError(f"load takes a path, not {type(path).__name__}")
-    file = os.fspath(path)
-    if Path(file).suffix.lower() not in (".cinn", ".mlir"):
-        raise ParseError(
-            f"cannot tell what {file} holds", help="its name must end in .cinn or .mlir."
-        )
-    text = read_text(file)
-    is_mlir = Path(file).suffix.lower() == ".mlir"
-    return Program(parse_mlir(text, file), file, text) if is_mlir else parse(text, file)

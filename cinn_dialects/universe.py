@@ -17,7 +17,8 @@ def _lazy(module: str, name: str) -> Callable[[], Any]:
 
 UNIVERSE = Universe(
     all_dialects={
-        name: _lazy(f"dialects.{name}", name.title()) for name in ("compute", "schedule", "loops")
+        name: _lazy(f"dialects.{name}", name.title())
+        for name in ("mir", "compute", "schedule", "loops")
     },
     all_passes=ALL_PASSES,
     all_frontends={"cinn": _lazy("formats", "CinnFrontend")},

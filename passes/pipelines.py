@@ -22,6 +22,13 @@ _PASSES = {
     "cinn-lower": "pipelines:LowerPass",
     "cinn-set-target": "prepare:SetTargetPass",
     "cinn-drop-schedule": "prepare:DropSchedulePass",
+    "cinn-infer-shapes": "graph.infer_shapes:InferShapesPass",
+    "cinn-fold-constants": "graph.fold_constants:FoldConstantsPass",
+    "cinn-pick-kernels": "graph.pick_kernels:PickKernelsPass",
+    "cinn-infer-places": "graph.places:InferPlacesPass",
+    "cinn-insert-casts": "graph.places:InsertCastsPass",
+    "cinn-fuse": "graph.fuse:FusePass",
+    "cinn-lower-graph": "graph.lower_graph:LowerGraphPass",
     "cinn-check-bounds": "compute.check_bounds:CheckBoundsPass",
     "cinn-auto-schedule": "schedule.auto.auto_schedule:AutoSchedulePass",
     "cinn-array-schedule": "schedule.array_schedule:ArraySchedulePass",
@@ -39,9 +46,24 @@ _PASSES = {
     "cinn-form-threads": "loops.form_threads:FormThreadsPass",
     "cinn-form-arrays": "loops.form_arrays:FormArraysPass",
     "cinn-plan-memory": "loops.plan_memory:PlanMemoryPass",
+    "cinn-plan-arena": "loops.plan_memory:PlanArenaPass",
     "cinn-name-quotients": "loops.name_quotients:NameQuotientsPass",
     "cinn-export-mlir": "loops.export_mlir:ExportMlirPass",
 }
+
+# A graph goes through these first, and then its functions through a back end's pipeline.
+GRAPH_PIPELINE = (
+    "cinn-infer-shapes",
+    "cinn-fold-constants",
+    "cinn-pick-kernels",
+    "cinn-infer-places",
+    "cinn-insert-casts",
+    # After the casts, which can then join their neighbours.
+    "cinn-fuse",
+    "cinn-lower-graph",
+)
+# And this comes last, once each function knows its own workspace.
+ARENA_PASS = "cinn-plan-arena"
 
 PIPELINES = {
     "c": (
@@ -77,6 +99,8 @@ PIPELINES = {
 
 # Where a plugin's pass can join a build: just after this pass of each pipeline.
 POINTS = {
+    "before-graph": {"c": "cinn-infer-shapes", "numpy": "cinn-infer-shapes"},
+    "after-places": {"c": "cinn-insert-casts", "numpy": "cinn-insert-casts"},
     "before-schedule": {"c": "cinn-set-target", "numpy": "cinn-set-target"},
     "after-schedule": {"c": "cinn-auto-schedule", "numpy": "cinn-array-schedule"},
     "after-loops": {"c": "cinn-apply-schedule", "numpy": "cinn-apply-schedule"},
@@ -86,6 +110,8 @@ POINTS = {
 
 # The module attribute that names the last pass over loops that has run in a pipeline's order.
 LOWERED_TO = "loops.lowered_to"
+# The same for the passes over a graph.
+GRAPH_LOWERED_TO = "mir.lowered_to"
 
 Scheduling = Literal["auto", "none", "complete"]
 
@@ -109,13 +135,31 @@ def check_choice(parameter: str, value: object, choices: Iterable[str]) -> None:
 
 
 def position_after(place: str, backend: str) -> int:
-    """How many passes of a pipeline have run after a pass, or at a point."""
-    return PIPELINES[backend].index(POINTS[place][backend] if place in POINTS else place) + 1
+    """How many passes have run after a pass, or at a point. A graph's count up to -1."""
+    name = POINTS[place][backend] if place in POINTS else place
+    if name in GRAPH_PIPELINE:
+        return GRAPH_PIPELINE.index(name) - len(GRAPH_PIPELINE)
+    return (*PIPELINES[backend], ARENA_PASS).index(name) + 1
+
+
+def has_graph(module: ModuleOp) -> bool:
+    return any(op.name == "mir.graph" for op in module.ops)
+
+
+def _has_calls(module: ModuleOp) -> bool:
+    return any(getattr(op, "calls", None) for op in module.ops)
+
+
+def _graph_passes_left(module: ModuleOp) -> tuple[str, ...]:
+    last = module.attributes.get(GRAPH_LOWERED_TO)
+    is_known = isinstance(last, StringAttr) and last.data in GRAPH_PIPELINE[:-1]
+    done = GRAPH_PIPELINE.index(last.data) + 1 if is_known else 0  # type: ignore[union-attr]
+    return GRAPH_PIPELINE[done:] if has_graph(module) else ()
 
 
 def progress(module: ModuleOp, backend: str) -> int:
     """How many passes of a pipeline are behind a module: 0 while it has formulas."""
-    if any(op.name == "compute.func" for op in module.ops):
+    if any(op.name in ("compute.func", "mir.graph") for op in module.ops):
         return 0
     last = module.attributes.get(LOWERED_TO)
     if isinstance(last, StringAttr) and last.data in PIPELINES[backend]:
@@ -132,7 +176,12 @@ def apply_pass(each: ModulePass, context: Context, module: ModuleOp) -> None:
     )
     if name == "cinn-apply-schedule" and not progress(module, "c"):
         module.attributes.pop(LOWERED_TO, None)
+    is_next_on_graph = name in _graph_passes_left(module)[:1]
     each.apply(context, module)
+    if is_next_on_graph:
+        module.attributes[GRAPH_LOWERED_TO] = StringAttr(each.name)
+    if name == GRAPH_PIPELINE[-1]:
+        module.attributes.pop(GRAPH_LOWERED_TO, None)
     if is_next:
         module.attributes[LOWERED_TO] = StringAttr(each.name)
 
@@ -160,17 +209,21 @@ class LowerPass(ModulePass):
         check_choice("backend", self.backend, PIPELINES)
         check_choice("schedule", self.schedule, get_args(Scheduling))
         if self.stop_after is not None:
-            check_choice("place to stop", self.stop_after, [*PIPELINES[self.backend], *POINTS])
+            check_choice(
+                "place to stop",
+                self.stop_after,
+                [*GRAPH_PIPELINE, *PIPELINES[self.backend], ARENA_PASS, *POINTS],
+            )
 
     def steps(self, module: ModuleOp) -> dict[int, ModulePass]:
         """The passes that are still to run, by `position_after`. The target can always be set."""
         names, done = PIPELINES[self.backend], progress(module, self.backend)
-        stop = position_after(self.stop_after or names[-1], self.backend)
-        return {
-            position: self._configured(name)
-            for position, name in enumerate(names[:stop], 1)
-            if position > done or name == "cinn-set-target"
-        }
+        stop = position_after(self.stop_after or ARENA_PASS, self.backend)
+        left = [*_graph_passes_left(module), *names[max(done, 1) :]]
+        left += [ARENA_PASS] if has_graph(module) or _has_calls(module) else []
+        positions = {position_after(name, self.backend): name for name in left}
+        first = {-len(GRAPH_PIPELINE) - 1 if has_graph(module) else 1: self._configured(names[0])}
+        return first | {at: self._configured(name) for at, name in positions.items() if at <= stop}
 
     def _configured(self, name: str) -> ModulePass:
         if name == "cinn-set-target":

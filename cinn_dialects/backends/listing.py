@@ -108,6 +108,9 @@ class _Listing:
             self.lines.append(f"{indent}{_accessed(op, op.value)} = {operands[0]}{extra}")
         elif isinstance(op, compute.LetOp):
             self.lines.append(f"{indent}let {op.variable.data} = {operands[0]}")
+        elif isinstance(op, loops.CallOp):
+            outputs, inputs = (", ".join(names.data) for names in (op.outputs, op.inputs))
+            self.lines.append(f"{indent}{outputs} = {op.callee.data}({inputs})")
         elif isinstance(op, loops.PrefetchOp):
             self.lines.append(f"{indent}prefetch({_element(op.buffer.data, op.subscripts.data)})")
         elif not isinstance(op, loops.BufferOp | compute.RefuseOp | compute.YieldOp):

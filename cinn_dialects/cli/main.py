@@ -109,7 +109,7 @@ def _build_options(args: argparse.Namespace, reporter: Reporter) -> dict[str, An
 
 
 def _programs(args: argparse.Namespace) -> list[Program]:
-    from cinn_dialects.program import load
+    from cinn_dialects.loading import load
 
     if not (names := list(program := load(args.file))):
         raise CinnError(f"{args.file} has no function", help="write a func block.")
@@ -131,7 +131,7 @@ def _run(args: argparse.Namespace, options: dict[str, Any]) -> None:
 
 
 def _show(args: argparse.Namespace, options: dict[str, Any]) -> None:
-    from cinn_dialects.driver import Lowering
+    from cinn_dialects.lowering import Lowering
 
     for view in (view for view in args.views if view not in _VIEWS):
         raise UsageError(f"unknown view {view}", help=suggest(view, _VIEWS, "views"))

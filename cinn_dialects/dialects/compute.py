@@ -44,6 +44,7 @@ from cinn_dialects.dialects.attributes import (
 from cinn_dialects.dialects.dtypes import DType, dtype_of, lanes_of
 from cinn_dialects.dialects.index import Index
 from cinn_dialects.dialects.scoping import Scoped, ScopeVerifier, invalid
+from cinn_dialects.dialects.weights import ContentsAttr
 
 REDUCTIONS = ("sum", "prod", "max", "min", "all", "any", "argmax", "argmin")
 
@@ -441,5 +442,5 @@ Compute = Dialect(
         *(FuncOp, InputOp, StageOp, ReadOp, ReduceOp, YieldOp, IfOp, IndexOp, TestOp),
         *(LetOp, CheckedOp, RefuseOp, CastOp, FloorDivOp, ModOp),
     ],
-    [NameAttr, NamesAttr, IndexAttr, IndicesAttr, ConditionAttr, AxesAttr],
+    [NameAttr, NamesAttr, IndexAttr, IndicesAttr, ConditionAttr, AxesAttr, ContentsAttr],
 )

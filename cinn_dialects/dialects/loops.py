@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import fields
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from xdsl.ir import Attribute, Block, Data, Dialect, Operation, Region, TypeAttribute
@@ -27,9 +27,9 @@ from xdsl.irdl import (
 )
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
-from xdsl.traits import MemoryReadEffect, MemoryWriteEffect, NoTerminator
+from xdsl.traits import HasParent, MemoryReadEffect, MemoryWriteEffect, NoTerminator
 
-from cinn_dialects.dialects import vectors
+from cinn_dialects.dialects import compute, vectors
 from cinn_dialects.dialects.attributes import (
     MLIR,
     ConditionAttr,
@@ -42,14 +42,15 @@ from cinn_dialects.dialects.attributes import (
 )
 from cinn_dialects.dialects.compute import REDUCTIONS, FunctionOp, parse_body
 from cinn_dialects.dialects.dtypes import DType, dtype_of, lanes_of
-from cinn_dialects.dialects.index import ONE, ZERO, Index
+from cinn_dialects.dialects.index import ONE, ZERO, Index, product
 from cinn_dialects.dialects.index.facts import recombined
 from cinn_dialects.dialects.scoping import Scoped, invalid
+from cinn_dialects.dialects.weights import HoldsWeight
 from cinn_dialects.errors import ArgumentError
 from cinn_dialects.target import Target
 
 LoopKind = Literal["serial", "parallel", "vector", "unroll", "array"]
-Space = Literal["input", "output", "shared", "thread", "register"]
+Space = Literal["input", "output", "constant", "shared", "thread", "register"]
 
 
 @irdl_attr_definition
@@ -100,19 +101,47 @@ class FuncOp(FunctionOp):
         """The top-level buffers in these spaces."""
         return [op for op in self.body.ops if isinstance(op, BufferOp) and op.space.data in spaces]
 
+    @property
+    def calls(self) -> list[CallOp]:
+        return [op for op in self.body.ops if isinstance(op, CallOp)]
+
+    def callees(self) -> dict[str, FunctionOp]:
+        """The functions that it calls, in the order of the module."""
+        names, found, op = {call.callee.data for call in self.calls}, [], self.prev_op
+        while names and op is not None:
+            found += [op] if isinstance(op, FunctionOp) and op.sym_name.data in names else []
+            op = op.prev_op
+        return {op.sym_name.data: op for op in reversed(found)}
+
+    def _verify_calls(self) -> None:
+        callees, declared = self.callees(), {}
+        for op in self.body.ops if self.calls else ():
+            if isinstance(op, BufferOp):
+                declared[op.buffer.data] = op
+            elif isinstance(op, CallOp):
+                if op.callee.data not in callees or not declared.keys() >= {*buffers_of(op)}:
+                    invalid(op, "needs a function and buffers that are defined before it")
+                if any(
+                    declared[name].space.data in ("input", "constant") for name in op.outputs.data
+                ):
+                    invalid(op, "writes an input or a weight")
+                if not _suits(callees[op.callee.data], op, declared, self.sizes.data):
+                    invalid(op, f"gives {op.callee.data} other buffers or sizes than it takes")
+
     def verify_(self) -> None:
         super().verify_()
+        self._verify_calls()
         if set(self.outputs.data) != {op.buffer.data for op in self.buffers("output")}:
             invalid(self, "must list exactly its output buffers as outputs")
 
 
 @irdl_op_definition
-class BufferOp(IRDLOperation, Scoped):
+class BufferOp(HoldsWeight, Scoped):
     """Row-major storage for the rest of the block, with no initial value unless it is `zeroed`.
 
     A `shared` buffer lies in the workspace; each thread has its own part of it for a `thread`
-    buffer; a `register` buffer is a small local. Elements of a `padded` buffer that a masked store
-    skips are never read, so the store may write them.
+    buffer; a `register` buffer is a small local; a `constant` is a weight. Elements of a `padded`
+    buffer that a masked store skips are never read, so the store may write them.
     """
 
     name = "loops.buffer"
@@ -157,6 +186,9 @@ class BufferOp(IRDLOperation, Scoped):
 
     def declared_tensor(self) -> tuple[str, int, Attribute]:
         return self.buffer.data, len(self.shape), self.element
+
+    def declared_weight(self) -> tuple[str, DType, tuple[Index, ...]] | None:
+        return (self.buffer.data, self.dtype, self.shape) if self.space.data == "constant" else None
 
     def verify_(self) -> None:
         if self.space.data not in get_args(Space):
@@ -353,6 +385,27 @@ class UpdateOp(IRDLOperation, Scoped):
 
 
 @irdl_op_definition
+class CallOp(IRDLOperation, Scoped):
+    """Runs an earlier function of the module, which sees each buffer in its own shape.
+
+    The callee's sizes are the caller's of the same names, and `scratch` is its workspace.
+    """
+
+    name = "loops.call"
+    callee = prop_def(NameAttr)
+    inputs = prop_def(NamesAttr)
+    outputs = prop_def(NamesAttr)
+    scratch = opt_prop_def(NameAttr)
+
+    traits = traits_def(MemoryReadEffect(), MemoryWriteEffect(), HasParent(FuncOp))
+    assembly_format = "$callee `` $inputs `->` $outputs (`using` $scratch^)? attr-dict"
+
+    def __init__(self, callee: str, inputs: Iterable[str], outputs: Iterable[str]) -> None:
+        buffers = {"inputs": NamesAttr(tuple(inputs)), "outputs": NamesAttr(tuple(outputs))}
+        super().__init__(properties={"callee": NameAttr(callee), **buffers})
+
+
+@irdl_op_definition
 class ThreadsOp(IRDLOperation):
     """Runs its body on every thread. The threads share out each `parallel` loop in it.
 
@@ -383,6 +436,25 @@ class BarrierOp(IRDLOperation):
             invalid(self, "must be where every thread of a loops.threads reaches it")
 
 
+def _suits(
+    callee: FunctionOp, call: CallOp, declared: dict[str, BufferOp], sizes: Iterable[str]
+) -> bool:
+    taken: list[Any]
+    if isinstance(callee, FuncOp):
+        taken = [*callee.buffers("input"), *callee.buffers("output")]
+    elif isinstance(callee, compute.FuncOp):
+        taken = [*callee.inputs, *map(callee.tensors.get, callee.outputs.data)]
+    else:
+        return False
+    given = [declared[name] for name in (*call.inputs.data, *call.outputs.data)]
+    if len(given) != len(taken) or len(call.outputs.data) != len(callee.outputs.data):
+        return False
+    # Symbolic shapes that agree need not look alike.
+    gaps = ((product(a.shape) - product(b.shape)).value for a, b in zip(given, taken))
+    same_types = all(a.dtype is b.dtype for a, b in zip(given, taken))
+    return same_types and not any(gaps) and set(sizes).issuperset(callee.sizes.data)
+
+
 def declarations(root: Operation) -> dict[str, BufferOp]:
     """The buffers in a function by name. Copies of a loop body declare theirs alike."""
     return {op.buffer.data: op for op in root.walk() if isinstance(op, BufferOp)}
@@ -400,6 +472,8 @@ def buffers_of(op: Operation) -> tuple[str, ...]:
     """The buffers that an op itself touches."""
     if isinstance(op, UpdateOp):
         return op.buffers.data
+    if isinstance(op, CallOp):
+        return (*op.inputs.data, *op.outputs.data, *([op.scratch.data] if op.scratch else []))
     return (op.buffer.data,) if isinstance(op, AccessOp) else ()
 
 
@@ -407,7 +481,7 @@ Loops = Dialect(
     "loops",
     [
         *(FuncOp, BufferOp, ForOp, LoadOp, StoreOp, UpdateOp, PrefetchOp, ThreadsOp, BarrierOp),
-        *(GatherOp, ScatterOp, *vectors.OPS),
+        *(CallOp, GatherOp, ScatterOp, *vectors.OPS),
     ],
     [TargetAttr],
 )

@@ -19,7 +19,7 @@ from cinn_dialects.errors import ShapeError, TypingError, suggest
 from cinn_dialects.lang.walking import Step, run_steps
 from cinn_dialects.locations import here
 
-ExprLike: TypeAlias = "Expr | Number"
+ExprLike: TypeAlias = "Expr | Number | Index"
 Kind = Literal["literal", "unknown", "index", "test", "read", "apply", "cast", "select", "reduce"]
 
 # Conditionals and reductions become regions, which xDSL visits by recursion.
@@ -162,6 +162,8 @@ def as_dtype(dtype: object) -> DType:
 def as_expr(value: object) -> Expr:
     if isinstance(value, Expr):
         return value
+    if isinstance(value, Index):
+        return of_index(value) if value.terms else Expr("literal", None, value.const)
     if hasattr(value, "as_scalar"):
         return value.as_scalar()
     if getattr(value, "shape", None) == () and hasattr(value, "item"):

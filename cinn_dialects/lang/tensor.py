@@ -172,7 +172,7 @@ class Tensor:
         return subscript.astype(I64)
 
     def _usage(self) -> str:
-        subscripts = ", ".join(_default_axis_names(self.ndim))
+        subscripts = ", ".join(default_axis_names(self.ndim))
         return f"a formula reads one element, as in {self.name}[{subscripts}]."
 
     def as_scalar(self) -> Expr:
@@ -256,7 +256,7 @@ def define(
     return tensor
 
 
-def _default_axis_names(rank: int) -> list[str]:
+def default_axis_names(rank: int) -> list[str]:
     return list("ijk"[:rank]) if rank <= 3 else [f"i{axis}" for axis in range(rank)]
 
 
@@ -273,4 +273,4 @@ def _axis_names(formula: Callable[..., object], rank: int, name: str, skip: int)
             help="give the formula one parameter for each axis.",
         ) from None
     named = [key for key, value in bound.items() if isinstance(value, int)][skip:]
-    return named + _default_axis_names(rank)[len(named) :]
+    return named + default_axis_names(rank)[len(named) :]

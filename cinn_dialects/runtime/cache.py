@@ -22,7 +22,7 @@ import platformdirs
 
 import cinn_dialects
 
-MAX_BYTES = 512 << 20
+MAX_BYTES = 2 << 30
 _LONGEST_WRITE_SECONDS = 3600
 _CHECKSUM_BYTES, _LENGTH_BYTES = 32, 8
 
@@ -53,31 +53,39 @@ def _path(key: str) -> Path:
     return folder().absolute() / "kernels" / f"{key}.so"
 
 
+def _checksum(key: str, *parts: bytes | memoryview) -> bytes:
+    digest = hashlib.sha256(key.encode())
+    for part in parts:
+        digest.update(part)
+    return digest.digest()
+
+
 def fetch(key: str) -> tuple[Path, bytes, dict[str, Any]] | None:
     """An entry's file, its bytes and its record, if it is there and whole."""
     try:
         data = (path := _path(key)).read_bytes()
     except OSError:
         return None
-    body, checksum = data[:-_CHECKSUM_BYTES], data[-_CHECKSUM_BYTES:]
-    if hashlib.sha256(key.encode() + body).digest() != checksum:
+    body, checksum = memoryview(data)[:-_CHECKSUM_BYTES], data[-_CHECKSUM_BYTES:]
+    if _checksum(key, body) != checksum:
         return None
     with suppress(OSError):
         os.utime(path)  # the least recently used entries go first
     length = int.from_bytes(body[-_LENGTH_BYTES:], "little")
-    return path, data, json.loads(body[-_LENGTH_BYTES - length : -_LENGTH_BYTES])
+    return path, data, json.loads(bytes(body[-_LENGTH_BYTES - length : -_LENGTH_BYTES]))
 
 
-def store(key: str, library: bytes, record: dict[str, Any]) -> Path | None:
+def store(key: str, library: bytes | memoryview, record: dict[str, Any]) -> Path | None:
     """Writes an entry atomically. Gives None if the folder is read-only or full."""
     text = json.dumps(record).encode()
-    body = library + text + len(text).to_bytes(_LENGTH_BYTES, "little")
-    path = _path(key)
+    parts = [library, text, len(text).to_bytes(_LENGTH_BYTES, "little")]
+    path, size = _path(key), sum(map(len, parts))
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent, suffix=".part") as scratch:
-            Path(scratch, key).write_bytes(body + hashlib.sha256(key.encode() + body).digest())
-            _evict(path.parent, MAX_BYTES - len(body))
+            with open(Path(scratch, key), "wb") as file:
+                file.writelines([*parts, _checksum(key, *parts)])
+            _evict(path.parent, MAX_BYTES - size)
             os.replace(Path(scratch, key), path)
     except OSError:
         return None

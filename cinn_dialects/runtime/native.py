@@ -44,6 +44,7 @@ def load(library: bytes, path: Path | None, signature: Signature) -> Callable[..
         _pause_functions[ctypes.cast(pause, ctypes.c_void_p).value] = pause
     address = ctypes.cast(handle[symbol_of(signature.name)], ctypes.c_void_p).value
     pointers = ["char *"] * (len(signature.inputs) + len(signature.outputs))
+    pointers[:0] = ["char *", "void (*)(void)"] if signature.is_model else []
     parameters = [*pointers, *["int64_t"] * len(signature.sizes), "char *", "int"]
     return ffi.cast(f"int (*)({', '.join(parameters)})", address)
 
@@ -57,7 +58,7 @@ def _stop_threads() -> None:
 os.register_at_fork(before=_stop_threads)
 
 
-def _aligned_bytes(count: int) -> np.ndarray:
+def aligned_bytes(count: int) -> np.ndarray:
     raw = np.empty(count + ALIGNMENT, np.uint8)
     start = -raw.__array_interface__["data"][0] % ALIGNMENT
     return raw[start : start + count]
@@ -72,7 +73,7 @@ class Workspace(threading.local):
     def at_least(self, count: int) -> Any:
         if count <= self.size:
             return self.pointer
-        pointer = ffi.from_buffer(_aligned_bytes(count))
+        pointer = ffi.from_buffer(aligned_bytes(count))
         if count <= KEPT_WORKSPACE_BYTES:
             self.size, self.pointer = count, pointer
         return pointer

@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import tempfile
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -59,28 +60,43 @@ class Compiler:
             *self.command[1:],
         ]
 
-    def compile(self, source: str, isa: str) -> bytes:
-        """A shared library. A compiler that lacks OpenMP gives one that runs on one thread."""
-        if "#pragma omp" not in source:
-            return self._run(source, self.arguments(isa))
+    def compile(self, source: str, isa: str, link: bool = True) -> bytes:
+        """A shared library, or else an object file."""
+        words = [*([] if link else ["-c"]), "-x", "c", "-"]
+        return self._threaded([*self.arguments(isa), *words], source, (), "#pragma omp" in source)
+
+    def link(self, objects: Sequence[bytes], isa: str, threaded: bool) -> bytes:
+        return self._threaded(self.arguments(isa), "", objects, threaded)
+
+    def _threaded(
+        self, command: list[str], source: str, objects: Sequence[bytes], threaded: bool
+    ) -> bytes:
+        """A compiler that lacks OpenMP gives code that runs on one thread."""
+        if not threaded:
+            return self._run(command, source, objects)
         try:
-            return self._run(source, [*self.arguments(isa), "-fopenmp"])
+            return self._run([*command, "-fopenmp"], source, objects)
         except ToolchainError as error:
-            library = self._run(source, self.arguments(isa))
+            library = self._run(command, source, objects)
             warnings.warn(
                 f"{self.command[0]} failed with -fopenmp, so this kernel runs on one thread."
                 " Install OpenMP (libomp for Clang), or name another compiler in CC."
                 f"\n{error.witness}",
                 RuntimeWarning,
-                stacklevel=2,
+                stacklevel=3,
             )
             return library
 
     @staticmethod
-    def _run(source: str, command: list[str]) -> bytes:
+    def _run(command: list[str], source: str, objects: Sequence[bytes]) -> bytes:
         with tempfile.TemporaryDirectory(prefix="cinn-") as folder:
-            library = Path(folder, "kernel.so")
-            command = [*command, "-x", "c", "-", "-o", str(library), "-lm"]
+            library, paths = (
+                Path(folder, "kernel.so"),
+                [Path(folder, f"{n}.o") for n in range(len(objects))],
+            )
+            for path, data in zip(paths, objects):
+                path.write_bytes(data)
+            command = [*command, *map(str, paths), "-o", str(library), "-lm"]
             try:
                 run = subprocess.run(
                     command, input=source, capture_output=True, text=True, errors="replace"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -10,7 +11,10 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from cinn_dialects.dialects import loops
 from cinn_dialects.dialects.attributes import IndicesAttr, NameAttr
-from cinn_dialects.dialects.index import ZERO, Facts, Index, maximum, product
+from cinn_dialects.dialects.builder import Builder
+from cinn_dialects.dialects.dtypes import U8
+from cinn_dialects.dialects.index import ZERO, Facts, Index, const, maximum, product
+from cinn_dialects.dialects.scoping import Namer
 from cinn_dialects.passes.loops.estimates import enclosing_loops
 from cinn_dialects.passes.rewriting import Pattern, PatternPass
 
@@ -57,6 +61,7 @@ def _lifetimes(func: loops.FuncOp) -> dict[loops.BufferOp, tuple[int, int]]:
 
 
 def _place(lifetimes: Iterable[tuple[loops.BufferOp, tuple[int, int]]]) -> Index:
+    """Sizes that are symbolic cannot be compared, so buffers take turns in whole slots."""
     slots: list[_Slot] = []
     for buffer, (start, end) in sorted(lifetimes, key=lambda item: (item[1], item[0].buffer.data)):
         free = [slot for slot in slots if slot.free_from <= start]
@@ -73,10 +78,55 @@ def _place(lifetimes: Iterable[tuple[loops.BufferOp, tuple[int, int]]]) -> Index
     return total
 
 
+def _pack(lifetimes: dict[loops.BufferOp, tuple[int, int]]) -> tuple[int, int]:
+    """The largest buffer first, each in the lowest gap. Gives the size, and the most ever alive."""
+    sizes = {buffer: _bytes(buffer).const for buffer in lifetimes}
+    taken: dict[int, list[tuple[int, int]]] = defaultdict(list)
+    for buffer in sorted(sizes, key=lambda buffer: (-sizes[buffer], lifetimes[buffer])):
+        times, start = range(lifetimes[buffer][0], lifetimes[buffer][1] + 1), 0
+        for low, high in sorted({span for time in times for span in taken[time]}):
+            if low - start >= sizes[buffer]:
+                break
+            start = max(start, high)
+        buffer.placement = IndicesAttr((const(start),))
+        for time in times:
+            taken[time].append((start, start + sizes[buffer]))
+    end = max((high for spans in taken.values() for _, high in spans), default=0)
+    return end, max((sum(high - low for low, high in spans) for spans in taken.values()), default=0)
+
+
+def plan_arena(func: loops.FuncOp) -> None:
+    """Places a model's tensors, and the workspace of each call, which lives only during it."""
+    callees, namer = func.callees(), Namer(loops.declarations(func))
+    for call in (call for call in func.calls if not call.scratch):
+        workspace = callees[call.callee.data].attributes.get("workspace")
+        shared, own = workspace.data if isinstance(workspace, IndicesAttr) else (ZERO, ZERO)
+        if (size := shared + own * loops.target_of(func).threads) != 0:
+            call.scratch = NameAttr(namer.fresh("scratch"))
+            Builder(call).insert(loops.BufferOp("shared", call.scratch.data, [size], U8))
+    lifetimes = {op: span for op, span in _lifetimes(func).items() if op.space.data == "shared"}
+    if any(extent.terms for buffer in lifetimes for extent in buffer.shape):
+        size = peak = _place(lifetimes.items())
+    else:
+        size, peak = map(const, _pack(lifetimes))
+    func.attributes["workspace"] = IndicesAttr((size, ZERO))
+    func.attributes["peak"] = IndicesAttr((peak,))
+
+
+class PlanArena(Pattern[loops.FuncOp]):
+    matches = loops.FuncOp
+
+    def rewrite(self, op: loops.FuncOp, rewriter: PatternRewriter) -> None:
+        if op.calls:
+            plan_arena(op)
+
+
 class PlanMemory(Pattern[loops.FuncOp]):
     matches = loops.FuncOp
 
     def rewrite(self, op: loops.FuncOp, rewriter: PatternRewriter) -> None:
+        if op.calls:
+            return
         lifetimes, stack = _lifetimes(op), 0
         for buffer in [each for each in op.walk() if isinstance(each, loops.BufferOp)]:
             if buffer.space.data in ("input", "output"):
@@ -106,3 +156,13 @@ class PlanMemoryPass(PatternPass):
 
     def patterns(self) -> list[RewritePattern]:
         return [PlanMemory()]
+
+
+@dataclass(frozen=True)
+class PlanArenaPass(PatternPass):
+    """Places a model's tensors and its kernels' workspaces in one arena, by size and lifetime."""
+
+    name = "cinn-plan-arena"
+
+    def patterns(self) -> list[RewritePattern]:
+        return [PlanArena()]

@@ -10,7 +10,7 @@ _RESERVED = re.compile(
     r"auto|break|case|char|const|continue|default|do|double|else|enum|extern|float|for|goto|if"
     r"|inline|int|long|register|restrict|return|short|signed|sizeof|static|struct|switch|typedef"
     r"|union|unsigned|void|volatile|while|asm|typeof|bool|true|false|linux|unix|defined|NULL"
-    r"|status|workspace|threads|own_workspace"
+    r"|status|workspace|threads|weights|tick|own_workspace"
     # What stdint.h and OpenMP define, and our own types and helpers.
     r"|(U?INT|SIZE_|PTRDIFF_|WCHAR_|WINT_|SIG_|omp_|cinn_|GOMP_).*|.*_t"
     r"|(.*_)?([fiu](8|16|32|64)|bool)(x\d+)?"

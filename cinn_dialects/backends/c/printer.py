@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from xdsl.dialects import arith
@@ -10,8 +10,8 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from cinn_dialects.backends.c.expressions import Code, Expressions, unprintable
 from cinn_dialects.backends.c.helpers import scalar_type
-from cinn_dialects.backends.c.names import identifier
-from cinn_dialects.backends.signature import MISALIGNED
+from cinn_dialects.backends.c.names import Identifiers, identifier
+from cinn_dialects.backends.signature import MISALIGNED, Signature, callees_of, weight_offsets
 from cinn_dialects.dialects import compute, loops
 from cinn_dialects.dialects.dtypes import BOOL, dtype_of, lanes_of
 from cinn_dialects.dialects.index import product
@@ -28,10 +28,30 @@ def print_c(func: loops.FuncOp) -> str:
     return _Printer(func).file()
 
 
+def joined(files: Iterable[str]) -> str:
+    """Each function's text starts with the helpers that it needs, and C allows each only once."""
+    parts = dict.fromkeys(part for file in files for part in file.rstrip("\n").split("\n\n"))
+    return "\n".join(f"{part}\n" for part in parts)
+
+
+def _header(signature: Signature, names: Identifiers) -> str:
+    parameters = ["const void *weights", "void (*tick)(void)"] if signature.is_model else []
+    parameters += [
+        f"{const}{scalar_type(each.dtype)} *restrict {names.of('tensor', each.name)}"
+        for const, group in (("const ", signature.inputs), ("", signature.outputs))
+        for each in group
+    ]
+    parameters += [f"int64_t {names.of('variable', size)}" for size in signature.sizes]
+    parameters += ["void *workspace", "int threads"]
+    return f"int {symbol_of(signature.name)}({', '.join(parameters)})"
+
+
 class _Printer:
     def __init__(self, func: loops.FuncOp) -> None:
         self.func = func
         self.code = Expressions(func)
+        self.callees = callees_of(func)
+        self.weights = weight_offsets(func)[0]
         self.lines: list[str] = []
         self.depth = 0
         self.values: dict[SSAValue, Code] = {}
@@ -40,19 +60,16 @@ class _Printer:
 
     def file(self) -> str:
         names, signature = self.code.names, self.code.signature
-        parameters = [
-            f"{const}{scalar_type(each.dtype)} *restrict {names.of('tensor', each.name)}"
-            for const, group in (("const ", signature.inputs), ("", signature.outputs))
-            for each in group
-        ]
-        parameters += [f"int64_t {names.of('variable', size)}" for size in signature.sizes]
-        parameters += ["void *workspace", "int threads"]
-        with self.braces(f"int {symbol_of(signature.name)}({', '.join(parameters)})"):
+        self.lines += [f"{_header(callee, Identifiers())};" for callee in self.callees.values()]
+        with self.braces(_header(signature, names)):
             self.line("int status = 0;")
             self.line("(void)workspace, (void)threads;")
             for each in (each for each in signature.inputs if each.dtype.bytes > 1):
                 address = f"(uintptr_t){names.of('tensor', each.name)}"
                 self.line(f"if ({address} % {each.dtype.bytes}) return {MISALIGNED};")
+            if signature.is_model:
+                self.line("(void)weights;")
+                self.line("if (tick) tick();")
             self.block(self.func.body.block)
             self.line("return status;")
         parts = [
@@ -137,10 +154,27 @@ class _Printer:
             self.line(f"__builtin_prefetch({code.address(op)});")
         elif isinstance(op, loops.ThreadsOp):
             self.threads(op)
+        elif isinstance(op, loops.CallOp):
+            self.call(op)
         elif isinstance(op, loops.BarrierOp):
             self.line("#pragma omp barrier")
         else:
             raise unprintable(op)
+
+    def call(self, op: loops.CallOp) -> None:
+        names, callee = self.code.names, self.callees[op.callee.data]
+        arguments = [names.of("tensor", name) for name in (*op.inputs.data, *op.outputs.data)]
+        arguments += [names.of("variable", size) for size in callee.sizes]
+        arguments += [names.of("tensor", op.scratch.data) if op.scratch else "0"]
+        # The arena has room for the threads that it was planned for.
+        planned = loops.target_of(op).threads
+        arguments += [f"threads < {planned} ? threads : {planned}"]
+        call = f"{symbol_of(callee.name)}({', '.join(arguments)})"
+        before = self.code.signature.statuses_before(callee)
+        self.line(
+            f"if ((status = {call})) return {before} + status;" if callee.failures else f"{call};"
+        )
+        self.line("if (tick) tick();")
 
     def store(self, op: loops.StoreOp | loops.ScatterOp, value: str, operands: list[Code]) -> None:
         lanes, place = lanes_of(op.value), self.code.element(op)
@@ -156,6 +190,9 @@ class _Printer:
         if op.space.data == "register":
             count, value = max(product(op.shape).const, 1), " = {0}" if op.zeroed else ""
             self.line(f"{element} {name}[{count}] __attribute__((aligned(64))){value};")
+        elif op in self.weights:
+            start = f"(const char *)weights + {self.weights[op]}"
+            self.line(f"const {element} *const {name} = (const {element} *)({start});")
         elif op.space.data in ("shared", "thread"):
             if op.placement is None:
                 raise unprintable(op)

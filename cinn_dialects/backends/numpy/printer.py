@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import nullcontext
+from typing import Any
 
 from xdsl.ir import Operation
 
@@ -31,17 +32,34 @@ _MAX_RANK = 64
 
 def print_numpy(func: loops.FuncOp) -> str:
     """A module whose `ENTRY` follows the calling convention of `signature.py`."""
+    if func.calls:
+        from cinn_dialects.backends.numpy.entry import print_entry
+
+        callees = (op for op in func.callees().values() if isinstance(op, loops.FuncOp))
+        return _HEADER + print_entry(func, {op.sym_name.data: _definition(op) for op in callees})
+    name, text = _definition(func)
+    return f"{_HEADER}{text}\n\nENTRY = {name}\n"
+
+
+def load_numpy(source: str) -> dict[str, Any]:
+    namespace: dict[str, Any] = {}
+    exec(compile(source, "<cinn kernel>", "exec"), namespace)
+    return namespace
+
+
+def _definition(func: loops.FuncOp) -> tuple[str, str]:
     for op in func.walk():
         if any(map(lanes_of, op.results)):
             raise unsupported(op, "vector values")
-    return _Printer(Signature.of(func)).module(func)
+    return _Printer(Signature.of(func)).definition(func)
 
 
 class _Printer(Evaluator):
     # The update whose terms are being printed as a function of a block.
     _blocked: Update | None = None
 
-    def module(self, func: loops.FuncOp) -> str:
+    def definition(self, func: loops.FuncOp) -> tuple[str, str]:
+        """The function's name in Python, and its text."""
         source, signature = self.source, self.signature
         arrays = (*signature.inputs, *signature.outputs)
         parameters = [source.identifier("buffer", each.name) for each in arrays]
@@ -51,7 +69,7 @@ class _Printer(Evaluator):
         with source.suite(f"def {name}({', '.join(parameters)})"):
             self.block(func.body.block)
             source.line("return 0")
-        return f"{_HEADER}{source.text()}\n\nENTRY = {name}\n"
+        return name, source.text()
 
     def statement(self, op: Operation) -> None:
         if self.source.depth > _MAX_INDENTATION:

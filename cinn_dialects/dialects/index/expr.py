@@ -98,6 +98,8 @@ class Index:
     def __add__(self, other: IndexLike) -> Index:
         if isinstance(other, int):
             return Index(self.terms, self.const + other) if other else self
+        if not isinstance(other, Index):
+            return NotImplemented
         if not other.terms:
             return self + other.const
         return _collect((*self.terms, *other.terms), self.const + other.const)
@@ -118,6 +120,8 @@ class Index:
             if other in (0, 1):
                 return self if other else ZERO
             return Index(tuple([(a, c * other) for a, c in self.terms]), self.const * other)
+        if not isinstance(other, Index):
+            return NotImplemented
         if not other.terms:
             return self * other.const
         crossed = [(_times(a, b), c * d) for a, c in self.terms for b, d in other.terms]
@@ -142,6 +146,12 @@ class Index:
             x, a = inner.args
             return whole + (x + a * rest.const) // (a * d)
         return whole + Atom("div", (rest, const(d))).index
+
+    def __rfloordiv__(self, other: int) -> Index:
+        return const(other) // self
+
+    def __rmod__(self, other: int) -> Index:
+        return const(other) % self
 
     def __mod__(self, other: IndexLike) -> Index:
         divisor = Index.of(other)

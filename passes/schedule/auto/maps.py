@@ -36,7 +36,7 @@ def schedule_map(draft: Draft, axes: list[str]) -> list[Copy]:
     axes = [axis for axis in axes if axis in draft.loops and draft.loops[axis].extent > 1]
     if not axes:
         return []
-    axis = min(reversed(axes), key=lambda each: _cycles_with_lanes_along(draft, each, axes))
+    axis = min(reversed(axes), key=lambda each: cycles_with_lanes_along(draft, each, axes))
     copies = [pack(draft, read, axis) for read in one_for_each_tensor(_to_pack(draft, axis))]
     if (rows := _transposed_axis(draft, axis, axes)) is None:
         _schedule_lanes(draft, axis, axes)
@@ -112,7 +112,7 @@ def _to_pack(draft: Draft, axis: str) -> list[Read]:
     ]
 
 
-def _cycles_with_lanes_along(draft: Draft, axis: str, axes: list[str]) -> float:
+def cycles_with_lanes_along(draft: Draft, axis: str, axes: list[str]) -> float:
     work, lanes, extent = draft.work, draft.work.lanes, draft.loops[axis].extent
     rows, packed = _transposed_axis(draft, axis, axes), _to_pack(draft, axis)
     cycles = work.result_cost + work.term_cost + (1 if axis == axes[-1] else load_cost(None, lanes))

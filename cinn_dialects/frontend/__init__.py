@@ -1,0 +1,1 @@
+"""Ways to make a graph: `NetBuilder`, the program builders, and the importers."""

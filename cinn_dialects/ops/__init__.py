@@ -1,0 +1,1 @@
+"""The operator library. Each operator is defined once, as formulas, and all else follows."""

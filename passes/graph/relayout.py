@@ -1,0 +1,210 @@
+"""Gives the tensors of a function other layouts, and then the axes that suit those.
+
+An operator is written once, on logical indices. These rewrites make its kernel for any place. None
+moves an element of an input or output, so a caller's buffers may keep their own shapes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from xdsl.ir import Operation
+
+from cinn_dialects.dialects import compute
+from cinn_dialects.dialects.attributes import AxesAttr, Axis, IndicesAttr, indices_in, map_indices
+from cinn_dialects.dialects.conditions import surroundings
+from cinn_dialects.dialects.index import ZERO, Atom, Index, const, product, var
+from cinn_dialects.dialects.places import PLAIN, Layout
+from cinn_dialects.dialects.scoping import Namer, variables_in
+from cinn_dialects.passes.loops.estimates import typical
+from cinn_dialects.passes.rewriting import substitute
+
+Reshape = Callable[[Sequence[Index]], Sequence[Index]]
+
+
+def is_recurrence(stage: compute.StageOp) -> bool:
+    return any(read.tensor == stage.tensor for read in stage.reads)
+
+
+def _reads_of(func: compute.FuncOp, name: str) -> list[compute.ReadOp]:
+    return [op for op in func.walk() if isinstance(op, compute.ReadOp) and op.tensor.data == name]
+
+
+def _simplify(root: Operation) -> None:
+    for op in root.walk():
+        if any(atom.kind != "var" for index in indices_in(op) for atom, _ in index.terms):
+            map_indices(op, surroundings(op).facts().simplify)
+
+
+def _cut(
+    op: compute.StageOp | compute.ReduceOp, axis: Axis, block: int, namer: Namer
+) -> list[Axis]:
+    """Two axes that stand for one in an op's body."""
+    outer, inner = (
+        Axis(axis.name, axis.extent // block),
+        Axis(namer.fresh(f"{axis.name}_in"), const(block)),
+    )
+    for region in (region for region in op.regions if region.blocks):
+        substitute(region.block, {axis.name: var(outer.name) * block + var(inner.name)})
+    return [outer, inner]
+
+
+def _move_reads(func: compute.FuncOp, name: str, subscripts: Reshape) -> None:
+    for read in _reads_of(func, name):
+        read.subscripts = IndicesAttr(tuple(subscripts(read.subscripts.data)))
+
+
+def relayout(func: compute.FuncOp, layouts: Mapping[str, Layout]) -> None:
+    for name, tensor in func.tensors.items():
+        if (layout := layouts.get(name, PLAIN)) == PLAIN:
+            continue
+        _move_reads(func, name, layout.subscripts)
+        if isinstance(tensor, compute.InputOp):
+            tensor.extents = IndicesAttr(layout.shape(tensor.shape))
+            continue
+        axes, inner = list(tensor.axes.data), []
+        if layout.block:
+            namer = Namer(variables_in(tensor))
+            axes[layout.axis], *inner = _cut(tensor, axes[layout.axis], layout.block, namer)
+        tensor.axes = AxesAttr((*(axes[axis] for axis in layout.order), *inner))
+    _simplify(func)
+
+
+def _atoms(index: Index) -> Iterator[Atom]:
+    for atom, _ in index.terms:
+        yield atom
+        yield from (inner for arg in atom.args for inner in _atoms(arg))
+
+
+def _divisor(op: Operation, axis: Axis, least: int) -> int | None:
+    """A block size by which an op's reads divide one of its axes."""
+    reads = (each for each in op.walk() if isinstance(each, compute.ReadOp))
+    for atom in (a for read in reads for index in read.subscripts.data for a in _atoms(index)):
+        if atom.kind in ("div", "mod") and atom.args[0] == var(axis.name):
+            block = atom.args[1].value or 0
+            if block >= least and axis.extent % block == 0 and axis.extent != block:
+                return block
+    return None
+
+
+def split_axes(func: compute.FuncOp, lanes: int) -> None:
+    """Turns each `k // b` and `k % b` into an axis, so that reads have steady strides."""
+    for stage in (stage for stage in func.stages if not is_recurrence(stage)):
+        sums = [op for op in stage.walk() if isinstance(op, compute.ReduceOp)]
+        owners: list[compute.StageOp | compute.ReduceOp] = [stage, *sums]
+        for op in owners:
+            at = 0
+            while at < len(axes := op.axes.data):
+                # The innermost axis must still fill a vector.
+                least = lanes if op is stage and at == len(axes) - 1 else 2
+                bounding = any(axes[at].name in extent.vars for extent in op.axes.indices())
+                if not bounding and (block := _divisor(op, axes[at], least)):
+                    parts = _cut(op, axes[at], block, Namer(variables_in(stage)))
+                    op.axes = AxesAttr((*axes[:at], *parts, *axes[at + 1 :]))
+                    if op is stage:
+                        _move_reads(func, stage.tensor.data, _splitting(at, block))
+                    _simplify(func)
+                at += 1
+
+
+def _splitting(at: int, block: int) -> Reshape:
+    return lambda each: (*each[:at], each[at] // block, each[at] % block, *each[at + 1 :])
+
+
+def merge_axes(func: compute.FuncOp) -> None:
+    """Makes one axis of two that every stage steps through together, as rows of pixels."""
+    root = func.stages[-1]
+    for at in reversed(range(len(root.shape) - 2)):
+        pairs = _pairs_that_follow(func, root.tensor.data, at)
+        for name, first in pairs.items():
+            tensor = func.tensors[name]
+            length = tensor.shape[first + 1]
+            if isinstance(tensor, compute.InputOp):
+                shape = tensor.shape
+                tensor.extents = IndicesAttr(
+                    (*shape[:first], shape[first] * length, *shape[first + 2 :])
+                )
+                continue
+            axes = tensor.axes.data
+            outer, inner = axes[first : first + 2]
+            for read in (read for read in tensor.reads if read.tensor.data in pairs):
+                subscripts, place = read.subscripts.data, pairs[read.tensor.data]
+                read.subscripts = IndicesAttr(
+                    (*subscripts[:place], var(inner.name), *subscripts[place + 2 :])
+                )
+            merged = Axis(inner.name, outer.extent * length)
+            tensor.axes = AxesAttr((*axes[:first], merged, *axes[first + 2 :]))
+
+
+def _pairs_that_follow(func: compute.FuncOp, root: str, at: int) -> dict[str, int]:
+    """For each tensor, the first of its two axes that merge with the root's, if all can."""
+    pairs, tensors = {root: at}, func.tensors
+    followers: set[compute.ReadOp] = set()
+    for stage in reversed(func.stages):
+        if (first := pairs.get(stage.tensor.data)) is None:
+            continue
+        axes = stage.axes.data[first : first + 2]
+        names, extents = {axis.name for axis in axes}, tuple(axis.extent for axis in axes)
+        for op in stage.body.walk():
+            if not any(names & index.vars for index in indices_in(op)):
+                continue
+            if not isinstance(op, compute.ReadOp) or op.tensor == stage.tensor:
+                return {}
+            # Broadcasting reads element 0 of an axis of one.
+            units = {axis.name: ZERO for axis in axes if axis.extent == 1}
+            given = [index.substitute(units) for index in op.subscripts.data]
+            wanted = [var(axis.name).substitute(units) for axis in axes]
+            shape = tensors[op.tensor.data].shape
+            places = [
+                place
+                for place in range(len(given) - 1)
+                if given[place : place + 2] == wanted and shape[place : place + 2] == extents
+                if not any(names & each.vars for each in (*given[:place], *given[place + 2 :]))
+            ]
+            if not places or pairs.setdefault(op.tensor.data, places[0]) != places[0]:
+                return {}
+            followers.add(op)
+    reads = (op for op in func.walk() if isinstance(op, compute.ReadOp) and op.tensor.data in pairs)
+    return pairs if followers.issuperset(reads) else {}
+
+
+def order_sums(func: compute.FuncOp) -> None:
+    """A sum's axes follow the operand that its lanes load, so that it is read from end to end."""
+    shapes = {name: tensor.shape for name, tensor in func.tensors.items()}
+    for stage in (stage for stage in func.stages if stage.shape):
+        lanes = stage.inner_variables()[-1]
+        for op in (op for op in stage.walk() if isinstance(op, compute.ReduceOp)):
+            reads = (each for each in op.body.walk() if isinstance(each, compute.ReadOp))
+            along = [read for read in reads if any(lanes in s.vars for s in read.subscripts.data)]
+            independent = all(extent.vars <= set(func.sizes.data) for extent in op.axes.indices())
+            if op.kind.data == "sum" and along and independent:
+                shape, subscripts = shapes[along[0].tensor.data], along[0].subscripts.data
+                strides = {
+                    name: typical(product(shape[place + 1 :]))
+                    for place, subscript in enumerate(subscripts)
+                    for name in subscript.vars
+                }
+                order = sorted(
+                    op.axes.data, key=lambda a: (a.extent != 1, -strides.get(a.name, 1 << 62))
+                )
+                op.axes = AxesAttr(tuple(order))
+
+
+def align_units(func: compute.FuncOp) -> None:
+    """Reads an axis of one element by the reader's own such axis, so that the two line up."""
+    shapes = {name: tensor.shape for name, tensor in func.tensors.items()}
+    for stage in (stage for stage in func.stages if not is_recurrence(stage)):
+        for read in stage.reads:
+            if len(shape := shapes[read.tensor.data]) == len(stage.shape):
+                axes = zip(read.subscripts.data, shape, stage.axes.data)
+                aligned = (
+                    var(a.name) if at == 0 and n == a.extent == 1 else at for at, n, a in axes
+                )
+                read.subscripts = IndicesAttr(tuple(aligned))
+
+
+def fit_axes(func: compute.FuncOp, lanes: int) -> None:
+    split_axes(func, lanes)
+    order_sums(func)
+    merge_axes(func)
+    align_units(func)
