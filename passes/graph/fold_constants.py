@@ -36,11 +36,11 @@ class FoldConstants(InstructPattern):
         if is_view(op) and any(arrays[0].strides):
             results = [arrays[0].reshape([extent.const for extent in types[0].shape])]
         elif is_small:
-            results = self._evaluate(op, arrays, types)
+            results = self.evaluate(op, arrays, types)
         if results:
             replace(op, [self.editor.constant(*pair) for pair in zip(op.names.data, results)])
 
-    def _evaluate(
+    def evaluate(
         self, op: mir.InstructOp, arrays: Sequence[np.ndarray], types: Sequence[mir.Type]
     ) -> list[np.ndarray]:
         """Nothing, if a check fails. The model then reports that when it runs."""
