@@ -83,6 +83,20 @@ def floating(x: Tensor) -> Tensor:
     return x
 
 
+def integral(x: Tensor) -> Tensor:
+    if not (x.element and x.element.is_integer):
+        raise TypingError(f"integers are needed, not {x.element}", help="cast the tensor first.")
+    return x
+
+
+def of_one_type(*tensors: Tensor) -> None:
+    if not tensors:
+        raise ShapeError("at least one tensor is needed")
+    for other in (each for each in tensors if each.element is not tensors[0].element):
+        message = f"the operands need one type, not {tensors[0].element} and {other.element}"
+        raise TypingError(message, help="cast one of them.")
+
+
 def axis_in(axis: int, rank: int) -> int:
     """An axis that may count from the end."""
     if not -rank <= axis < rank:
@@ -128,6 +142,17 @@ def spread(extents: Sequence[Index], at: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(
         0 if extent == 1 else i for extent, i in zip(extents, at[len(at) - len(extents) :])
     )
+
+
+def read_as(x: Tensor, shape: Sequence[Index], at: Sequence[Any]) -> Expr:
+    """Element `at` of a tensor that is broadcast to a shape, which does not grow for it."""
+    refusal = f"cannot broadcast {shown(x.extents)} to {shown(shape)}"
+    if x.ndim > len(shape):
+        raise ShapeError(refusal)
+    for extent, wanted in zip(reversed(x.extents), reversed(shape)):
+        if extent != 1:
+            same(extent, wanted, f"{refusal}, whose extents")
+    return x[spread(x.extents, at)]
 
 
 def elementwise(formula: Callable[..., Any], *operands: Tensor) -> Tensor:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from cinn_dialects.dialects.index import Index, maximum
+from cinn_dialects.dialects.index import Index, maximum, product
 from cinn_dialects.errors import ShapeError
 from cinn_dialects.lang.functions import reduce
 from cinn_dialects.lang.tensor import Tensor, reduce_axis
+from cinn_dialects.ops.library.views import reshape
 from cinn_dialects.ops.registry import operator
 from cinn_dialects.ops.shapes import (
     Ints,
@@ -16,6 +17,7 @@ from cinn_dialects.ops.shapes import (
     for_each_axis,
     require,
     same,
+    shown,
     spread,
     stage,
     with_rank,
@@ -39,6 +41,18 @@ def matmul(x: Tensor, y: Tensor, *, trans_x: bool = False, trans_y: bool = False
         return reduce("sum", a * b, k)
 
     return stage([*batch, *rows, *columns], element)
+
+
+@operator
+def mul(x: Tensor, y: Tensor, *, x_num_col_dims: int = 1, y_num_col_dims: int = 1) -> Tensor:
+    """The product of two tensors as matrices, whose rows are their first `num_col_dims` axes."""
+    for each, count in ((x, x_num_col_dims), (y, y_num_col_dims)):
+        if not 0 < count < each.ndim:
+            raise ShapeError(f"{shown(each.extents)} is no matrix with rows of {count} axes")
+    rows, columns = x.extents[:x_num_col_dims], y.extents[y_num_col_dims:]
+    left = reshape(x, shape=[*rows, product(x.extents[x_num_col_dims:])])
+    right = reshape(y, shape=[product(y.extents[:y_num_col_dims]), product(columns)])
+    return reshape(matmul(left, right), shape=[*rows, *columns])
 
 
 def _group_size(channels: Index, groups: int) -> int:
