@@ -1,4 +1,4 @@
-"""Reads `.cinn` text: each `func` becomes a `compute.func`, with its schedule after it."""
+"""Reads `.cinn` text: each `func` with its schedule after it, and then the graphs."""
 
 from __future__ import annotations
 
@@ -22,29 +22,38 @@ def parse_cinn(text: str, file: str) -> ModuleOp:
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     with quoting(file, text):
         blocks = parse_tree(text, file).children
-        funcs, schedules = (_by_name(blocks, kind, file) for kind in ("func", "schedule"))
+        _by_name(blocks, ("func", "graph"), file)
+        funcs, schedules, graphs = (
+            _by_name(blocks, [kind], file) for kind in ("func", "schedule", "graph")
+        )
         for name, block in schedules.items():
             if name not in funcs:
                 raise NamingError(
                     f"there is no function {name} to schedule",
                     at(file, block.children[0]),
-                    help=suggest(name, funcs, "functions"),
+                    help="a graph is scheduled automatically; schedule a func that it calls."
+                    if name in graphs
+                    else suggest(name, funcs, "functions"),
                 )
         module = ModuleOp([])
         for name, block in funcs.items():
             func = _FunctionReader(file).read(*block.children)
             sequence = read_schedule(schedules[name], func, file) if name in schedules else None
             module.body.block.add_ops([func] if sequence is None else [func, sequence])
+        if graphs:
+            from cinn_dialects.parser.graphs import read_graphs
+
+            read_graphs(list(graphs.values()), module, file)
         return module
 
 
-def _by_name(blocks: Sequence[Node], kind: str, file: str) -> dict[str, Node]:
+def _by_name(blocks: Sequence[Node], kinds: Container[str], file: str) -> dict[str, Node]:
     found: dict[str, Node] = {}
-    for block in (block for block in blocks if block.data == kind):
+    for block in (block for block in blocks if block.data in kinds):
         name = block.children[0]
         if name in found:
             raise NamingError(
-                f"{kind} {name} is defined twice",
+                f"{block.data} {name} is defined twice",
                 at(file, name),
                 help=f"the first is on line {found[name].children[0].line}.",
             )

@@ -17,7 +17,7 @@ from cinn_dialects.lang.walking import Numbering, Step, run_steps
 from cinn_dialects.locations import writing_at
 from cinn_dialects.parser.syntax import Node, at, number_of
 
-_LITERALS = {"inf": math.inf, "nan": math.nan, "true": True, "false": False}
+LITERALS = {"inf": math.inf, "nan": math.nan, "true": True, "false": False}
 _BINARY = {symbol: name for name, symbol in SYMBOLS.items() if name not in ("neg", "not")}
 _BINARY["**"] = "pow"
 _UNARY: dict[str, Callable[[Expr], Expr]] = {
@@ -77,7 +77,7 @@ class FormulaReader:
     def _value(self, node: Node) -> Step:
         first = node.children[0]
         if node.data == "literal":
-            number = _LITERALS[first] if first in _LITERALS else number_of(self.file, first)
+            number = LITERALS[first] if first in LITERALS else number_of(self.file, first)
             return self.build(first, as_expr, number)
         if node.data == "name":
             return self._name(first)
@@ -126,7 +126,7 @@ class FormulaReader:
             return self.build(name, self.tensor(name).as_scalar)
         scalars = [each for each, tensor in self.tensors.items() if not tensor.ndim]
         way_out = suggest(name, [*self.indices, *scalars], "names here")
-        if name.lower() in _LITERALS:
+        if name.lower() in LITERALS:
             way_out = f"did you mean {name.lower()}?"
         elif not way_out.endswith("?"):
             way_out += f" A size that no input's shape gives is a parameter: `{name}: size`."

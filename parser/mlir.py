@@ -61,13 +61,13 @@ def parse_mlir(text: str, file: str, context: Context | None = None) -> ModuleOp
         return module
 
 
-def verify(module: ModuleOp) -> None:
-    """Verifies a module. A failure is a `ParseError` at the place where the op was written."""
+def verify(module: Operation) -> None:
+    """Verifies a module or one function. A failure is a `ParseError` where the op was written."""
     if fault := _fault(module):
         raise ParseError(fault[1], location_of(fault[0]))
 
 
-def _fault(module: ModuleOp) -> tuple[Operation, str] | None:
+def _fault(module: Operation) -> tuple[Operation, str] | None:
     try:
         module.verify()
     except CinnError:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import unicodedata
 
+from cinn_dialects.dialects.index import Spelling
+
 KEYWORDS = frozenset(
     ("if", "else", "for", "and", "or", "not", "inf", "nan", "true", "false", "None")
 )
@@ -14,6 +16,14 @@ def quoted(name: str) -> str:
     if name.isidentifier() and name not in KEYWORDS and unicodedata.is_normalized("NFC", name):
         return name
     return f"`{name.replace('`', '``')}`"
+
+
+class _Shapes(Spelling):
+    def name(self, name: str) -> str:
+        return quoted(name)
+
+
+SHAPES = _Shapes()
 
 
 def unquoted(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Prints `compute` functions and their schedules as `.cinn` text that parses to the same IR."""
+"""Prints functions, schedules and graphs as `.cinn` text that parses to the same IR."""
 
 from __future__ import annotations
 
@@ -6,19 +6,14 @@ from collections.abc import Iterator
 
 from xdsl.dialects.builtin import ModuleOp
 
-from cinn_dialects.dialects import compute
+from cinn_dialects.dialects import compute, mir
 from cinn_dialects.dialects.attributes import location_of
-from cinn_dialects.dialects.index import Spelling
 from cinn_dialects.dialects.schedule import SequenceOp
 from cinn_dialects.errors import ArgumentError
 from cinn_dialects.parser.formula_printer import FormulaPrinter
-from cinn_dialects.parser.names import quoted
+from cinn_dialects.parser.graph_printer import graph_header, graph_statements
+from cinn_dialects.parser.names import SHAPES, quoted
 from cinn_dialects.parser.schedules import print_primitive
-
-
-class _Shapes(Spelling):
-    def name(self, name: str) -> str:
-        return quoted(name)
 
 
 def print_cinn(module: ModuleOp) -> str:
@@ -27,6 +22,8 @@ def print_cinn(module: ModuleOp) -> str:
     for op in module.ops:
         if isinstance(op, compute.FuncOp):
             blocks.append(_block(_header(op), _statements(op)))
+        elif isinstance(op, mir.GraphOp):
+            blocks.append(_block(graph_header(op), graph_statements(op)))
         elif isinstance(op, SequenceOp):
             if op.primitives:
                 header = f"schedule {quoted(op.function.data)}"
@@ -52,7 +49,7 @@ def _header(func: compute.FuncOp) -> str:
     given: set[str] = set()
     for op in func.inputs:
         scalar = not op.shape and op.tensor.data not in func.sizes.data
-        shape = "" if scalar else f"[{_Shapes().indices(op.shape)}]"
+        shape = "" if scalar else f"[{SHAPES.indices(op.shape)}]"
         parameters.append(f"{quoted(op.tensor.data)}: {op.dtype}{shape}")
         given.update(name for extent in op.shape for name in extent.vars)
     parameters += [f"{quoted(name)}: size" for name in func.sizes.data if name not in given]

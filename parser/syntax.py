@@ -14,7 +14,11 @@ from cinn_dialects.errors import Location, ParseError, suggest
 from cinn_dialects.parser.names import KEYWORDS, unquoted
 from cinn_dialects.parser.tables import cinn_parser
 
-_BLOCKS = {"func": "_FUNC", "schedule": "_SCHEDULE"}
+_BLOCKS = {"func": "_FUNC", "schedule": "_SCHEDULE", "graph": "_GRAPH"}
+# The words that start a statement of a graph, if a token of this type comes next.
+_GRAPH_STATEMENTS = {"weight": "NAME", "places": "LSQB", "after": "STRING"}
+# The words that add to what is complete without them.
+_CLAUSES = ("at", "kernels", "group")
 _OPERATORS = frozenset(
     ("+", "-", "*", "/", "//", "%", "**", "&", "|", "^", "<", "<=", ">", ">=", "==", "!=")
 ) | {"and", "or", "if"}
@@ -26,9 +30,8 @@ _WORDS = {
     "NUMBER": "a number",
     "_END": "the end of the line",
     "$END": "the end of the file",
-    "_FUNC": "`func`",
-    "_SCHEDULE": "`schedule`",
-    "_BUFFER": "`buffer`",
+    "STRING": "a string",
+    **{f"_{w.upper()}": f"`{w}`" for w in (*_BLOCKS, *_GRAPH_STATEMENTS, *_CLAUSES, "buffer")},
 }
 _CHARACTER_HINTS = {
     **dict.fromkeys("\"'", "names have no quotes; an odd one goes in backticks, as in `a.b`."),
@@ -85,6 +88,7 @@ class _Reader:
         self.open: list[Token] = []
         self.fed: list[Token] = []
         self.last = Token("_END", "")
+        self.in_graph = False
 
     def read(self) -> Node:
         lines = self.text.rstrip().split("\n")
@@ -96,7 +100,10 @@ class _Reader:
                     self._feed(each)
         except UnexpectedCharacters as error:
             location = Location(self.file, error.line, error.column)
-            raise _bad_character(error.char, location) from None
+            failure = _bad_character(error.char, location)
+            if self.in_graph and error.char in "\"'":
+                failure.help = "close the string on the same line."
+            raise failure from None
         return self._feed(end)
 
     def _meant(self, token: Token, following: Token) -> Iterator[Token]:
@@ -110,23 +117,24 @@ class _Reader:
                 yield token
         elif token.type == "RBRACE" and in_body and not at_start:
             yield from (token.update("_END"), token)
+        elif token.type == "STRING" and not self.in_graph:
+            raise _bad_character(token[0], at(self.file, token))
         elif token.type != "NAME":
             yield token
         elif not self.open and self.last.type in ("_END", "RBRACE"):
-            yield token.update(self._block(token))
-        elif token == "buffer" and at_start and following.type == "NAME":
-            yield token.update("_BUFFER")
+            self.in_graph = token == "graph"
+            yield token.update(_BLOCKS.get(token, "NAME"))
+        elif self._is_keyword(token, following, at_start):
+            yield token.update(f"_{token.upper()}")
         else:
             yield self._name(token)
 
-    def _block(self, token: Token) -> str:
-        if token == "graph":
-            raise ParseError(
-                "graph blocks are not supported yet",
-                at(self.file, token),
-                help="write the operators as formulas in a func block.",
-            )
-        return _BLOCKS.get(token, "NAME")
+    def _is_keyword(self, token: Token, following: Token, at_start: bool) -> bool:
+        if not self.in_graph:
+            return token == "buffer" and at_start and following.type == "NAME"
+        if at_start:
+            return _GRAPH_STATEMENTS.get(token) == following.type
+        return token in _CLAUSES and self.last.type in ("NAME", "RPAR", "RSQB")
 
     def _name(self, token: Token) -> Token:
         location = at(self.file, token)
@@ -178,6 +186,8 @@ class _Reader:
             return suggest(token, _BLOCKS, "blocks")
         if symbol in KEYWORDS and "a name" in expected:
             return f"{token} is a keyword; as a name it goes in backticks."
+        if self.in_graph and (hint := self._graph_way_out(token, expected)):
+            return hint
         if opener is not None and "an operator" in expected:
             closes = token.type in ("RPAR", "RSQB", "RBRACE", "$END")
             if opener != "{" and (closes or token.line != self.last.line):
@@ -192,6 +202,8 @@ class _Reader:
             return f"the {opener} at line {opener.line}, column {opener.column} is still open."
         if symbol in _OPERATORS and self.last.type == "_END":
             return "to continue a line, put the operator at its end, or use parentheses."
+        if self.in_graph and (opener is None or self.open[0] != "{"):
+            return "a graph looks like graph g(x: f32[N, 8]) -> y { y = relu(x) }."
         if expected == ["`:`"] and len(self.open) > 1:
             return "an index comes with its extent, as in Y[i: N] and sum(X[k] for k: N)."
         if opener is None or self.open[0] != "{":
@@ -204,6 +216,17 @@ class _Reader:
             return "a tensor is defined once; to accumulate, write sum(X[k] for k: N)."
         return ""
 
+    def _graph_way_out(self, token: Token, expected: list[str]) -> str:
+        if "`/`" in expected or "_AT" in (each.type for each in self.fed[-5:]):
+            return "a place is a target, a precision and a layout, as in host/f32/NHWC."
+        if self.last.type == "NAME" and self.last in _BLOCKS:
+            return ""
+        if token.type == "LSQB" and self.last.type == "NAME":
+            return "a graph has whole tensors, as in y = relu(x); formulas go in a func."
+        if "`at`" in expected and "`=`" in expected and token.type in ("COLON", "NAME"):
+            return "a statement is y = relu(x), or weight w: f32[3, 3]."
+        return ""
+
 
 def _described(terminals: Iterable[str]) -> list[str]:
     """What could come next, with the many operators and the many starts of a value as one each."""
@@ -214,6 +237,7 @@ def _described(terminals: Iterable[str]) -> list[str]:
         groups.append("a value")
         words -= {"a name", "a number", "`(`", "`+`", "`-`", "`~`", "`not`"}
         words -= {"`true`", "`false`", "`inf`", "`nan`"}
+        words -= {"a string", "`None`", "`[`"} if "a string" in words else set()
     elif "`None`" in words:
         groups += ["a name", "a number", "a list"]
         words -= {"a name", "a number", "`(`", "`[`", "`-`", "`None`"}
@@ -226,7 +250,7 @@ def _described(terminals: Iterable[str]) -> list[str]:
 
 
 def _found(token: Token) -> str:
-    if token.type in ("NAME", "NUMBER"):
+    if token.type in ("NAME", "NUMBER", "STRING"):
         return f"the {token.type.lower()} {token[:40]}"
     return _WORDS[token.type] if token.value in ("", "\n") else f"`{token}`"
 

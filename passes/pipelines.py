@@ -112,6 +112,8 @@ POINTS = {
 LOWERED_TO = "loops.lowered_to"
 # The same for the passes over a graph.
 GRAPH_LOWERED_TO = "mir.lowered_to"
+# The graph's attribute that holds the places, for a build that was given some.
+VALID_PLACES = "valid_places"
 
 Scheduling = Literal["auto", "none", "complete"]
 

@@ -29,12 +29,11 @@ from cinn_dialects.passes.graph.kernels import (
 )
 from cinn_dialects.passes.graph.relayout import fit_axes
 from cinn_dialects.passes.loops.estimates import typical
+from cinn_dialects.passes.pipelines import VALID_PLACES
 from cinn_dialects.passes.rewriting import Pattern, PatternPass
 from cinn_dialects.passes.schedule.auto.estimate import cycles_of
 from cinn_dialects.target import Target
 
-# The graph's attribute that holds the places, for a build that was given some.
-VALID_PLACES = "valid_places"
 _LAYOUTS = (BLOCKED, "NHWC", "plain")
 # Each place is this much worse than the one before it in the list.
 _PREFERENCE = 1.03
