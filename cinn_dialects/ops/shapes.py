@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import reduce
 from typing import Any
 
 from cinn_dialects.dialects.index import ONE, Facts, Index, Spelling
@@ -163,6 +164,11 @@ def elementwise(formula: Callable[..., Any], *operands: Tensor) -> Tensor:
 def replaced(at: Sequence[Any], axis: int, *subscripts: Any) -> tuple[Any, ...]:
     """Subscripts or extents with some others, or none, in place of one."""
     return (*at[:axis], *subscripts, *at[axis + 1 :])
+
+
+def all_of(conditions: Sequence[Expr]) -> Expr | None:
+    """Each guards the reads of those after it. None if there are none."""
+    return reduce(lambda first, second: first & second, conditions) if conditions else None
 
 
 def literal(value: Any, like: Tensor) -> Expr:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 from cinn_dialects.dialects.index import Index, maximum, product
 from cinn_dialects.errors import ShapeError
+from cinn_dialects.lang.expr import Expr
 from cinn_dialects.lang.functions import reduce
-from cinn_dialects.lang.tensor import Tensor, reduce_axis
+from cinn_dialects.lang.tensor import AxisVar, Tensor, reduce_axis
 from cinn_dialects.ops.library.views import reshape
 from cinn_dialects.ops.registry import operator
 from cinn_dialects.ops.shapes import (
     Ints,
+    all_of,
     broadcast,
     constant,
     for_each_axis,
@@ -22,7 +25,9 @@ from cinn_dialects.ops.shapes import (
     stage,
     with_rank,
 )
-from cinn_dialects.ops.windows import Padding, counts, padded, paddings, windows
+from cinn_dialects.ops.windows import Padding, Window, counts, padded, windows
+
+_CHANNELS = "the channels of the images and of the filters"
 
 
 @operator
@@ -84,7 +89,7 @@ def conv(
     batch, channels, *image = with_rank(x, 3)
     filters, depth, *sizes = with_rank(w, x.ndim, x.ndim)
     outputs = _group_size(filters, groups)
-    same(channels, depth * groups, "the channels of the images and of the filters")
+    same(channels, depth * groups, _CHANNELS)
     axes = windows(image, sizes, stride, dilation, padding)
     source = padded(x, [(each.before, each.after) for each in axes])
     c, offsets = reduce_axis(depth, "c"), [reduce_axis(size, "r") for size in sizes]
@@ -112,6 +117,28 @@ def depthwise_conv2d(
     return conv(x, w, bias, stride=stride, padding=padding, dilation=dilation, groups=groups)
 
 
+class _Tap(NamedTuple):
+    """A pixel and a cell of the filter whose product falls on a cell of the result."""
+
+    axis: AxisVar
+    pixel: Expr
+    offset: Expr
+    tests: list[Expr]
+
+
+def _tap(window: Window, cell: Expr) -> _Tap:
+    """Solves `pixel * stride + offset * dilation = u`, so that no zero is multiplied."""
+    u, stride, dilation = cell + window.before, window.stride, window.dilation
+    common = math.gcd(stride, dilation)
+    period, gap = stride // common, dilation // common
+    t = reduce_axis(window.size.ceildiv(period), "t")
+    first = u // common * pow(gap, -1, period) % period
+    offset = first + t * period
+    pixel = u // stride - (first * dilation // stride if gap > 1 else 0) - t * gap
+    tests = [u % common == 0] * (common > 1) + [offset < window.size] * (window.size % period != 0)
+    return _Tap(t, pixel, offset, tests)
+
+
 @operator(aliases=["conv1d_transpose", "conv3d_transpose"], name="conv2d_transpose")
 def conv_transpose(
     x: Tensor,
@@ -130,45 +157,27 @@ def conv_transpose(
     """
     batch, channels, *image = with_rank(x, 3)
     depth, outputs, *sizes = with_rank(w, x.ndim, x.ndim)
-    inputs, rank = (
-        _group_size(same(channels, depth, "the channels of the images and of the filters"), groups),
-        len(image),
-    )
+    inputs = _group_size(same(channels, depth, _CHANNELS), groups)
     if isinstance(padding, str):
         raise ShapeError("a transposed convolution needs its padding as numbers")
-    axes = windows(image, sizes, stride, dilation, paddings(padding, rank))
-    extra = for_each_axis(output_padding, rank, "output_padding")
+    axes = windows(image, sizes, stride, dilation, padding)
+    extra = for_each_axis(output_padding, len(image), "output_padding")
     shape = [
         (each.extent - 1) * each.stride + each.reach - each.before - each.after + more
         for each, more in zip(axes, extra)
     ]
     for extent in shape:
         require(extent, f"the padding leaves an extent of {extent}")
-    # Cell u of the uncut result is the sum of x[i] * w[r] over i * stride + r * dilation = u. With
-    # no dilation that is r = u % stride + t * stride and i = u // stride - t, for each tap t.
-    spaced = [each.dilation > 1 for each in axes]
-    taps = [each.size if s else each.size.ceildiv(each.stride) for each, s in zip(axes, spaced)]
-    lead = [(each.reach - 1) // each.stride for each in axes]
+    leads = [(each.reach - 1) // each.stride for each in axes]
     ends = [maximum((e + a.before - 1) // a.stride - a.extent + 1, 0) for a, e in zip(axes, shape)]
-    source = padded(x, list(zip(lead, ends)))
-    c, steps = reduce_axis(inputs, "c"), [reduce_axis(count, "t") for count in taps]
+    source, c = padded(x, list(zip(leads, ends))), reduce_axis(inputs, "c")
 
     def element(n: Any, m: Any, *at: Any) -> Any:
-        cells, offsets, where = [], [], None
-        for each, i, t, is_spaced, first in zip(axes, at, steps, spaced, lead):
-            u = i + each.before
-            r = t if is_spaced else u % each.stride + t * each.stride
-            cells.append(
-                (u - r * each.dilation) // each.stride + first
-                if is_spaced
-                else u // each.stride - t + first
-            )
-            offsets.append(r)
-            if each.stride > 1 and (is_spaced or each.size % each.stride != 0):
-                test = (u - r * each.dilation) % each.stride == 0 if is_spaced else r < each.size
-                where = test if where is None else where & test
-        channel = m // outputs * inputs + c if groups > 1 else c
-        weight = w[channel, m % outputs if groups > 1 else m, *offsets]
-        return reduce("sum", source[n, channel, *cells] * weight, [c, *steps], where)
+        taps = list(map(_tap, axes, at))
+        channel, column = (m // outputs * inputs + c, m % outputs) if groups > 1 else (c, m)
+        pixel = source[n, channel, *(tap.pixel + lead for tap, lead in zip(taps, leads))]
+        weight = w[channel, column, *(tap.offset for tap in taps)]
+        where = all_of([test for tap in taps for test in tap.tests])
+        return reduce("sum", pixel * weight, [c, *(tap.axis for tap in taps)], where)
 
     return _biased(stage([batch, outputs * groups, *shape], element, "sums"), bias)

@@ -6,7 +6,6 @@ A negative index counts from the end, and one that is still outside its axis fai
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import reduce as fold
 from typing import Any, Literal
 
 from cinn_dialects.dialects.dtypes import I64
@@ -20,6 +19,7 @@ from cinn_dialects.ops.library.views import reshape
 from cinn_dialects.ops.registry import operator
 from cinn_dialects.ops.shapes import (
     Size,
+    all_of,
     axis_in,
     constant,
     integral,
@@ -140,7 +140,7 @@ def _scattered(
     reduction: Combining,
     count: Index,
     chooser: Sequence[int],
-    lands: Callable[[Any, Sequence[Any]], Expr],
+    lands: Callable[[Any, Sequence[Any]], Expr | None],
     update: Callable[[Any, Sequence[Any]], Expr],
 ) -> Tensor:
     """Combines element `at` with `update(k, at)` for each of `count` k that `lands(k, at)`.
@@ -169,10 +169,6 @@ def _scattered(
     return stage(x.extents, element)
 
 
-def _all(conditions: Sequence[Expr]) -> Expr:
-    return fold(lambda first, second: first & second, conditions)
-
-
 @operator
 def scatter_elements(
     x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: Combining = "none"
@@ -187,9 +183,9 @@ def scatter_elements(
     targets = _targets(indices.extents, lambda *at: _position(indices, at, extent), extent)
     shorter = [a for a in range(x.ndim) if a != axis and indices.extents[a] != x.extents[a]]
 
-    def lands(k: Any, at: Sequence[Any]) -> Expr:
+    def lands(k: Any, at: Sequence[Any]) -> Expr | None:
         inside = (at[a] < indices.extents[a] for a in shorter)
-        return _all([*inside, targets[replaced(at, axis, k)] == at[axis]])
+        return all_of([*inside, targets[replaced(at, axis, k)] == at[axis]])
 
     return _scattered(
         x,
@@ -218,7 +214,7 @@ def _scattered_slices(
         reduction,
         count,
         axes,
-        lambda k, at: _all([each[k] == at[a] for each, a in zip(targets, axes)]),
+        lambda k, at: all_of([each[k] == at[a] for each, a in zip(targets, axes)]),
         lambda k, at: updates[*at[:axis], k, *at[axes.stop :]],
     )
 
