@@ -25,6 +25,12 @@ if TYPE_CHECKING:
     from cinn_dialects.dialects.places import Place
     from cinn_dialects.driver import build
     from cinn_dialects.frontend.net_builder import NetBuilder, Variable
+    from cinn_dialects.frontend.program_builders import (
+        OpBuilder,
+        PaddleModelBuilder,
+        ProgramBuilder,
+        VariableInfo,
+    )
     from cinn_dialects.lang.expr import Expr, cast, select
     from cinn_dialects.lang.stages import Stages, create_stages
     from cinn_dialects.lang.tensor import (
@@ -55,9 +61,12 @@ __all__ = [
     "Model",
     "NamingError",
     "NetBuilder",
+    "OpBuilder",
+    "PaddleModelBuilder",
     "ParseError",
     "Place",
     "Program",
+    "ProgramBuilder",
     "ScheduleError",
     "ShapeError",
     "Stage",
@@ -67,6 +76,7 @@ __all__ = [
     "ToolchainError",
     "TypingError",
     "Variable",
+    "VariableInfo",
     "build",
     "cast",
     "compute",
@@ -86,6 +96,7 @@ _HOMES = {
     "dialects.places": "Place",
     "driver": "build",
     "frontend.net_builder": "NetBuilder Variable",
+    "frontend.program_builders": "OpBuilder PaddleModelBuilder ProgramBuilder VariableInfo",
     "loading": "load",
     "ops.registry": "operator",
     "runtime.model": "Model",
