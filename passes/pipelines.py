@@ -23,7 +23,12 @@ _PASSES = {
     "cinn-set-target": "prepare:SetTargetPass",
     "cinn-drop-schedule": "prepare:DropSchedulePass",
     "cinn-infer-shapes": "graph.infer_shapes:InferShapesPass",
+    "cinn-drop-dead": "graph.drop_dead:DropDeadPass",
     "cinn-fold-constants": "graph.fold_constants:FoldConstantsPass",
+    "cinn-clean-up": "graph.clean_up:CleanUpPass",
+    "cinn-merge-common": "graph.merge_common:MergeCommonPass",
+    "cinn-recognise": "graph.recognise:RecognisePass",
+    "cinn-fold-scales": "graph.fold_scales:FoldScalesPass",
     "cinn-pick-kernels": "graph.pick_kernels:PickKernelsPass",
     "cinn-infer-places": "graph.places:InferPlacesPass",
     "cinn-insert-casts": "graph.places:InsertCastsPass",
@@ -54,7 +59,14 @@ _PASSES = {
 # A graph goes through these first, and then its functions through a back end's pipeline.
 GRAPH_PIPELINE = (
     "cinn-infer-shapes",
+    "cinn-drop-dead",
     "cinn-fold-constants",
+    "cinn-clean-up",
+    # After the clean-up, so that a formula's `x` is one value wherever it stands.
+    "cinn-merge-common",
+    "cinn-recognise",
+    # After recognising, which needs each formula's constants where they were written.
+    "cinn-fold-scales",
     "cinn-pick-kernels",
     "cinn-infer-places",
     "cinn-insert-casts",

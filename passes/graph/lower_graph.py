@@ -6,7 +6,7 @@ import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-from xdsl.dialects.builtin import ModuleOp, StringAttr, UnknownLoc
+from xdsl.dialects.builtin import StringAttr, UnknownLoc
 from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
@@ -14,14 +14,13 @@ from cinn_dialects.dialects import compute, loops, mir
 from cinn_dialects.dialects.attributes import NameAttr, NamesAttr, location_of
 from cinn_dialects.dialects.builder import Builder
 from cinn_dialects.dialects.places import PLAIN
-from cinn_dialects.dialects.schedule import sequence_of
 from cinn_dialects.dialects.scoping import Namer
 from cinn_dialects.errors import ArgumentError, located
 from cinn_dialects.ops.instructs import Editor, callee_of
-from cinn_dialects.passes.graph.editing import is_view, meaning_of
+from cinn_dialects.passes.graph.editing import callees_of, drop_uncalled, is_view, meaning_of
 from cinn_dialects.passes.graph.kernels import present_function, schedule_of
 from cinn_dialects.passes.graph.relayout import fit_axes
-from cinn_dialects.passes.rewriting import Pattern, PatternPass, erase
+from cinn_dialects.passes.rewriting import Pattern, PatternPass
 
 _LONGEST_NAME = 40
 
@@ -182,14 +181,9 @@ class LowerGraph(Pattern[mir.GraphOp]):
     matches = mir.GraphOp
 
     def rewrite(self, op: mir.GraphOp, rewriter: PatternRewriter) -> None:
-        module = op.parent_op()
-        assert isinstance(module, ModuleOp)
-        called = {callee for each in op.instructs if (callee := callee_of(each.op_type, op))}
+        module, called = op.parent_op(), callees_of(op)
         rewriter.replace(op, _entry(op))
-        for graph in (each for each in module.ops if isinstance(each, mir.GraphOp)):
-            called -= {callee_of(each.op_type, graph) for each in graph.instructs}
-        for each in [each for func in called for each in (sequence_of(func), func) if each]:
-            erase(each)
+        drop_uncalled(module, called)
 
 
 @dataclass(frozen=True)
