@@ -18,6 +18,7 @@ from cinn_dialects.ops.shapes import (
     broadcast,
     constant,
     for_each_axis,
+    of_one_type,
     require,
     same,
     shown,
@@ -33,6 +34,7 @@ _CHANNELS = "the channels of the images and of the filters"
 @operator
 def matmul(x: Tensor, y: Tensor, *, trans_x: bool = False, trans_y: bool = False) -> Tensor:
     """NumPy's product, with batch axes that broadcast. `trans_` swaps the last two axes."""
+    of_one_type(x, y)
     left, right = (list(with_rank(each, 1)) for each in (x, y))
     rows = [left.pop(-1 if trans_x else -2)] if x.ndim > 1 else []
     columns = [right.pop(-2 if trans_y else -1)] if y.ndim > 1 else []

@@ -169,6 +169,11 @@ def _scattered(
     return stage(x.extents, element)
 
 
+def _check_updates(updates: Tensor, shape: Sequence[Index]) -> None:
+    for extent, wanted in zip(with_rank(updates, len(shape), len(shape)), shape):
+        same(extent, wanted, "the extents of the updates and of their places")
+
+
 @operator
 def scatter_elements(
     x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: Combining = "none"
@@ -177,8 +182,7 @@ def scatter_elements(
     of_one_type(x, updates)
     axis = axis_in(axis, x.ndim)
     _check_inside(indices, x, axis)
-    for extent, other in zip(indices.extents, with_rank(updates, x.ndim, x.ndim)):
-        same(extent, other, "the extents of the indices and of the updates")
+    _check_updates(updates, indices.extents)
     extent = x.extents[axis]
     targets = _targets(indices.extents, lambda *at: _position(indices, at, extent), extent)
     shorter = [a for a in range(x.ndim) if a != axis and indices.extents[a] != x.extents[a]]
@@ -217,11 +221,6 @@ def _scattered_slices(
         lambda k, at: all_of([each[k] == at[a] for each, a in zip(targets, axes)]),
         lambda k, at: updates[*at[:axis], k, *at[axes.stop :]],
     )
-
-
-def _check_updates(updates: Tensor, shape: Sequence[Index]) -> None:
-    for extent, wanted in zip(with_rank(updates, len(shape), len(shape)), shape):
-        same(extent, wanted, "the extents of the updates and of their places")
 
 
 @operator

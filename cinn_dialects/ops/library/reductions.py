@@ -11,7 +11,7 @@ from cinn_dialects.lang.expr import Expr, apply, as_dtype, cast, select
 from cinn_dialects.lang.functions import reduce
 from cinn_dialects.lang.tensor import Tensor, default_axis_names, define, reduce_axis
 from cinn_dialects.ops.registry import operator
-from cinn_dialects.ops.shapes import Ints, axes_in, axis_in, floating, replaced, stage
+from cinn_dialects.ops.shapes import Ints, axes_in, axis_in, floating, replaced, require, stage
 
 
 def without(at: Sequence[Any], axes: Sequence[int]) -> tuple[Any, ...]:
@@ -30,6 +30,8 @@ def reduced(
     name: str = "result",
 ) -> Tensor:
     """A reduction over some axes of `x`: of its elements, or of a term of their subscripts."""
+    for axis in axes if kind.endswith(("max", "min")) else ():
+        require(x.extents[axis] - 1, f"axis {axis} is empty, so it has no {kind}")
     over = {axis: reduce_axis(x.extents[axis]) for axis in sorted(axes)}
 
     def element(*at: Any) -> Expr:

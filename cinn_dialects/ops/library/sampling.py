@@ -200,9 +200,9 @@ def resize(
     with_rank(x if mode == "nearest" else floating(x), count)
     if scales is not None and (len(scales) != count or not all(0 < s < math.inf for s in scales)):
         raise ShapeError(f"scales needs a positive number for each of {count} axes")
-    roi = roi if crops and roi is not None else [0] * count + [1] * count
-    if len(roi) != 2 * count:
+    if roi is not None and len(roi) != 2 * count:
         raise ShapeError(f"roi needs a start for each of {count} axes, and then an end for each")
+    roi = roi if crops and roi is not None else [0] * count + [1] * count
     if 0 in sizes:
         return stage([*x.extents[: x.ndim - count], *sizes], lambda *_: literal(0, x))
     settings, masks = _Filter(mode, cubic_a, exclude_outside, antialias), []
