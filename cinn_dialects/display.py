@@ -20,8 +20,13 @@ COLOURS = {
 
 # For each language: a comment, and its keywords.
 _LANGUAGES = {
-    "cinn": (r"#.*|^[ \t]*//.*", "func schedule graph buffer weight for if else and or not"),
-    "mlir": (r"//.*", r"(?:builtin|compute|schedule|loops|arith|math)\.\w+ to else where with"),
+    "cinn": (
+        r"#.*|^[ \t]*//.*",
+        r"func schedule graph buffer weight for if else and or not at(?=\s\w+/) group(?=\s\d)"
+        r" (?:kernels|places)(?=\s\[) after(?=\s\")",
+    ),
+    "dot": (r"^//.*", "digraph subgraph graph node edge"),
+    "mlir": (r"//.*", r"(?:builtin|mir|compute|schedule|loops|arith|math)\.\w+ to else where with"),
     "loops": (r"//.*", "function serial parallel vectorize unroll array threads for if else let"),
     "c": (r"//.*|^[ \t]*#.*", "static inline const restrict typedef return for if else"),
     "numpy": (r"#.*", " ".join(kwlist)),

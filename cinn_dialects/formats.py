@@ -14,8 +14,16 @@ from xdsl.utils.target import Target
 
 from cinn_dialects.dialects import loops
 from cinn_dialects.errors import ArgumentError
-from cinn_dialects.passes.pipelines import LowerPass, apply_pass, reading_passes
+from cinn_dialects.passes.pipelines import (
+    GRAPH_PIPELINE,
+    LowerPass,
+    apply_pass,
+    check_choice,
+    has_graph,
+    reading_passes,
+)
 from cinn_dialects.reading import decode
+from cinn_dialects.weight_files import attach_beside
 
 
 @dataclass(frozen=True)
@@ -25,21 +33,24 @@ class CinnFrontend(Frontend):
     def parse(self, ctx: Context, input: IO[bytes], input_name: str) -> ModuleOp:
         from cinn_dialects.parser.cinn import parse_cinn
 
-        return parse_cinn(decode(input.read(), input_name), input_name)
+        attach_beside(
+            module := parse_cinn(decode(input.read(), input_name), input_name), input_name
+        )
+        return module
 
 
 @dataclass(frozen=True)
 class LoweringTarget(Target):
     """A target that runs the passes that it still needs. `cinn-opt` runs them itself."""
 
-    def passes(self) -> list[ModulePass]:
+    def passes(self, module: ModuleOp) -> list[ModulePass]:
         return []
 
     @abstractmethod
     def text(self, module: ModuleOp) -> str: ...
 
     def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
-        for each in self.passes():
+        for each in self.passes(module):
             apply_pass(each, ctx, module)
         output.write(self.text(module))
 
@@ -54,7 +65,7 @@ def _functions(module: ModuleOp) -> list[loops.FuncOp]:
 
 @dataclass(frozen=True)
 class TextTarget(LoweringTarget):
-    """Formulas and schedules in the `.cinn` language."""
+    """Formulas, schedules and graphs in the `.cinn` language."""
 
     name = "cinn-text"
 
@@ -71,8 +82,8 @@ class LoopsTarget(LoweringTarget):
     name = "cinn-loops"
     verify: bool = True
 
-    def passes(self) -> list[ModulePass]:
-        return reading_passes(self.verify)
+    def passes(self, module: ModuleOp) -> list[ModulePass]:
+        return reading_passes(module, self.verify)
 
     def text(self, module: ModuleOp) -> str:
         from cinn_dialects.backends.listing import print_body, print_function
@@ -83,12 +94,32 @@ class LoopsTarget(LoweringTarget):
 
 
 @dataclass(frozen=True)
+class DotTarget(LoweringTarget):
+    """Each graph for Graphviz, after the graph passes up to `stop-after`, which may be "none"."""
+
+    name = "cinn-dot"
+    stop_after: str = "cinn-fuse"
+
+    def __post_init__(self) -> None:
+        check_choice("graph pass", self.stop_after, ["none", *GRAPH_PIPELINE[:-1]])
+
+    def passes(self, module: ModuleOp) -> list[ModulePass]:
+        is_wanted = has_graph(module) and self.stop_after != "none"
+        return [LowerPass(stop_after=self.stop_after)] if is_wanted else []
+
+    def text(self, module: ModuleOp) -> str:
+        from cinn_dialects.backends.dot import print_dot
+
+        return print_dot(module)
+
+
+@dataclass(frozen=True)
 class CTarget(LoweringTarget):
     """One C file."""
 
     name = "cinn-c"
 
-    def passes(self) -> list[ModulePass]:
+    def passes(self, module: ModuleOp) -> list[ModulePass]:
         return [LowerPass("c")]
 
     def text(self, module: ModuleOp) -> str:
@@ -103,7 +134,7 @@ class NumpyTarget(LoweringTarget):
 
     name = "cinn-numpy"
 
-    def passes(self) -> list[ModulePass]:
+    def passes(self, module: ModuleOp) -> list[ModulePass]:
         return [LowerPass("numpy")]
 
     def text(self, module: ModuleOp) -> str:

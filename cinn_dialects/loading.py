@@ -7,18 +7,8 @@ from pathlib import Path
 
 from cinn_dialects.errors import ArgumentError, ParseError
 from cinn_dialects.program import Program, parse
-from cinn_dialects.reading import read_text
+from cinn_dialects.reading import is_model_file, read_text
 from cinn_dialects.weight_files import attach_beside
-
-
-def is_model_file(file: str) -> bool:
-    """Whether an importer reads this file or folder."""
-    path = Path(file)
-    return (
-        path.suffix.lower() in (".onnx", ".pdmodel", ".json")
-        or path.name == "__model__"
-        or path.is_dir()
-    )
 
 
 def load(path: str | os.PathLike[str]) -> Program:

@@ -14,11 +14,11 @@ from xdsl.printer import Printer
 
 from cinn_dialects.backends.c.printer import joined, print_c
 from cinn_dialects.backends.listing import print_function
-from cinn_dialects.backends.signature import Signature
+from cinn_dialects.backends.signature import Parameter, Signature
 from cinn_dialects.dialects import compute, loops, mir
 from cinn_dialects.dialects.attributes import IndicesAttr, NamesAttr, location_of
 from cinn_dialects.dialects.context import new_context
-from cinn_dialects.dialects.index import const
+from cinn_dialects.dialects.index import ZERO, const
 from cinn_dialects.errors import ArgumentError, suggest
 from cinn_dialects.passes.pipelines import (
     ARENA_PASS,
@@ -80,7 +80,7 @@ class Lowering:
         machine = asdict(target) if isinstance(target, Target) else {"isa": target}
         machine |= {} if threads is None else {"threads": threads}
         SetTargetPass(**machine).apply(new_context(), module)
-        _fix_sizes(self.program.function, sizes or {})
+        fix_sizes(self.program.function, sizes or {})
         steps = [Step(position, False, each) for position, each in lower.steps(module).items()]
         steps += _plugin_steps({} if passes is None else passes, module, backend)
         self._steps = sorted(steps, key=lambda step: step[:2])
@@ -153,7 +153,7 @@ class Lowering:
             module,
             rest,
             compiler,
-            cache.key_for(_identity(module), repr(rest), compiler.identity(isa)),
+            cache.key_for(identity_of(module), repr(rest), compiler.identity(isa)),
         )
 
     def _native_kernel(self) -> Kernel:
@@ -181,7 +181,7 @@ def _has_foreign_operators(func: compute.FunctionOp) -> bool:
     return any(not callee_of(name, func) and registry.find(name).is_foreign for name in names)
 
 
-def _identity(module: ModuleOp) -> str:
+def identity_of(module: ModuleOp) -> str:
     """All of a module that decides its code. Only the generic form has every attribute."""
     Printer(text := StringIO(), print_generic_format=True).print_op(module)
     # The messages of a call's checks quote the lines of the ops that they guard.
@@ -200,6 +200,24 @@ def entry_of(module: ModuleOp) -> loops.FuncOp:
     if len(entries) != 1:
         raise ArgumentError(f"the passes left {len(entries)} functions, and a kernel needs one")
     return entries[0]
+
+
+def declared_signature(func: compute.FunctionOp) -> Signature:
+    """The parameters of a function or a graph at any stage, without lowering it."""
+    if isinstance(func, loops.FuncOp):
+        return Signature.of(func)
+    if isinstance(func, mir.GraphOp):
+        inputs = [Parameter(op.tensor.data, *op.type[:2]) for op in func.inputs]
+        types = [mir.type_of(value)[:2] for value in func.returned]
+    else:
+        assert isinstance(func, compute.FuncOp)
+        inputs = [Parameter(op.tensor.data, op.dtype, op.shape) for op in func.inputs]
+        types = [(func.tensors[name].dtype, func.tensors[name].shape) for name in func.outputs.data]
+    outputs = tuple(Parameter(name, *type) for name, type in zip(func.outputs.data, types))
+    name, results = func.sym_name.data, tuple(range(len(outputs)))
+    return Signature(
+        name, tuple(inputs), outputs, results, func.sizes.data, (ZERO, ZERO), (), False
+    )
 
 
 def _plugin_steps(passes: Plugins, module: ModuleOp, backend: str) -> list[Step]:
@@ -226,7 +244,7 @@ def _plugin_steps(passes: Plugins, module: ModuleOp, backend: str) -> list[Step]
     return steps
 
 
-def _fix_sizes(func: compute.FunctionOp, sizes: Mapping[str, int]) -> None:
+def fix_sizes(func: compute.FunctionOp, sizes: Mapping[str, int]) -> None:
     if not isinstance(sizes, Mapping):
         message = f"sizes must be a dict, not {type(sizes).__name__}"
         raise ArgumentError(message, help='write sizes={"N": 64}.')
@@ -239,7 +257,7 @@ def _fix_sizes(func: compute.FunctionOp, sizes: Mapping[str, int]) -> None:
         func.fix_sizes({name: value.const for name, value in values.items()})
     elif values:
         for callee in func.callees().values() if isinstance(func, loops.FuncOp) else ():
-            _fix_sizes(callee, {name: sizes[name] for name in callee.sizes.data if name in sizes})
+            fix_sizes(callee, {name: sizes[name] for name in callee.sizes.data if name in sizes})
         substitute(func, values)
         func.sizes = NamesAttr(tuple(name for name in func.sizes.data if name not in sizes))
         for name, attribute in func.attributes.items():

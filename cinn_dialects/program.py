@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
 
 from xdsl.dialects.builtin import ModuleOp
 
-from cinn_dialects.backends.listing import print_body
+from cinn_dialects.backends.listing import print_body, print_function
 from cinn_dialects.dialects import compute, loops, mir
 from cinn_dialects.dialects.schedule import sequence_of
 from cinn_dialects.display import as_html
@@ -34,10 +35,15 @@ class Program:
         }
 
     @property
-    def function(self) -> compute.FunctionOp:
-        """The only function or graph, not counting those that it calls."""
+    def entry_points(self) -> dict[str, compute.FunctionOp]:
+        """The functions and graphs that no other calls."""
         called = {callee for func in self.functions.values() for callee in self._callees(func)}
-        functions = {name: op for name, op in self.functions.items() if op not in called}
+        return {name: op for name, op in self.functions.items() if op not in called}
+
+    @property
+    def function(self) -> compute.FunctionOp:
+        """The only entry point."""
+        functions = self.entry_points
         if len(functions) != 1:
             raise ArgumentError(
                 f"this program has {len(functions)} functions, and one is needed",
@@ -106,13 +112,28 @@ class Program:
         """The loop nests of the function under its own schedule, before any optimisation."""
         module = self[self.name].module
         with self.quoting():
-            run_passes(module, reading_passes(self._verify))
-        return next(op for op in module.ops if isinstance(op, loops.FuncOp))
+            run_passes(module, reading_passes(module, self._verify))
+        func = Program(module).function
+        assert isinstance(func, loops.FuncOp)
+        return func
 
     @property
     def body(self) -> str:
-        """The loop nests as text."""
-        return print_body(self.loops)
+        """The loop nests as text. A model has its kernels, then the function that calls them."""
+        if not (callees := self.loops.callees()):
+            return print_body(self.loops)
+        return "\n".join(map(print_function, [*callees.values(), self.loops])).rstrip()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes `.cinn` or `.mlir` for `cinn.load`, and a model's weights in a file beside it."""
+        from cinn_dialects import weight_files
+        from cinn_dialects.parser.printer import print_cinn
+
+        file = os.fspath(path) if isinstance(path, str | os.PathLike) else repr(path)
+        if (suffix := os.path.splitext(file)[1].lower()) not in (".cinn", ".mlir"):
+            raise ArgumentError(f"cannot save as {file}", help="name a .cinn or .mlir file.")
+        text = print_cinn(self.module) if suffix == ".cinn" else f"{self}\n"
+        weight_files.save(self.module, text, file, self.file)
 
 
 def lower(name: str, stages: Stages, arguments: Sequence[Tensor], verify: bool = True) -> Program:

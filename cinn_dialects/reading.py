@@ -7,6 +7,13 @@ from pathlib import Path
 from cinn_dialects.errors import ParseError
 
 
+def is_model_file(file: str) -> bool:
+    """Whether an importer reads this file or folder."""
+    path = Path(file)
+    is_named = path.suffix.lower() in (".onnx", ".pdmodel", ".json") or path.name == "__model__"
+    return is_named or (bool(file) and path.is_dir())
+
+
 def decode(data: bytes, file: str) -> str:
     try:
         return data.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from xdsl.dialects.builtin import ModuleOp
@@ -13,6 +12,7 @@ from cinn_dialects.dialects.attributes import location_of
 from cinn_dialects.dialects.compute import FunctionOp
 from cinn_dialects.dialects.weights import HoldsWeight
 from cinn_dialects.errors import ArgumentError, ParseError, suggest
+from cinn_dialects.writing import is_same, is_special, write_files
 
 if TYPE_CHECKING:
     import numpy as np
@@ -65,7 +65,7 @@ def require_all(module: ModuleOp) -> None:
         raise ArgumentError(
             f"these weights have no values: {names}",
             location_of(missing[0][1]),
-            help=f"give them as weights=, or in a {SUFFIX} file beside the model, with its name.",
+            help=f"give them as weights= or --weights, or in a {SUFFIX} file beside the model.",
         )
 
 
@@ -79,18 +79,58 @@ def read_file(file: str | os.PathLike[str]) -> dict[str, np.ndarray]:
         raise ParseError(f"cannot read the weights in {os.fspath(file)}: {error}") from None
 
 
+def attach_file(module: ModuleOp, file: str | os.PathLike[str]) -> None:
+    """A file may hold other tensors too, but not only others."""
+    arrays, weights = read_file(file), dict(weights_in(module))
+    if weights.keys().isdisjoint(arrays):
+        way_out = suggest("", weights, "weights")
+        raise ArgumentError(f"{os.fspath(file)} holds no weight of this model", help=way_out)
+    attach(module, arrays, os.fspath(file), strict=False)
+
+
+def file_beside(file: str) -> str:
+    """`model.mlir.safetensors`, which is how weights are saved, or else `model.safetensors`."""
+    names = (file + SUFFIX, os.path.splitext(file)[0] + SUFFIX)
+    return next(filter(os.path.isfile, names), "")
+
+
 def attach_beside(module: ModuleOp, file: str) -> None:
-    """From `model.mlir.safetensors`, which is how they are saved, or else `model.safetensors`."""
-    if any(op.array is None for _, op in weights_in(module)):
-        for path in (Path(file + SUFFIX), Path(file).with_suffix(SUFFIX)):
-            if path.is_file():
-                return attach(module, read_file(path), str(path), strict=False)
+    """Fills in the weights whose elements are not in the text of `file`."""
+    missing = {name for name, op in weights_in(module) if op.array is None}
+    if missing and (source := file_beside(file)):
+        arrays = {name: array for name, array in read_file(source).items() if name in missing}
+        attach(module, arrays, source, strict=False)
 
 
 def file_contents(module: ModuleOp) -> bytes | None:
     """The file that goes beside a module's text, if the text does not hold all its weights."""
+    held = ((name, op.contents.data) for name, op in weights_in(module) if op.contents)
+    arrays = {name: c.array for name, c in held if c.array is not None and not c.is_inline}
+    if not arrays:
+        return None
+    import numpy as np
     from safetensors.numpy import save
 
-    outside = ((name, op) for name, op in weights_in(module) if getattr(op, "inline", None) is None)
-    arrays = {name: op.array for name, op in outside if op.array is not None}
-    return save(arrays) if arrays else None
+    return save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
+
+
+def save(module: ModuleOp, text: str, file: str, source: str = "", given: str = "") -> None:
+    """Writes a module's text with its weights beside it, or removes those of an earlier text.
+
+    The module was read from `source`, perhaps with the weights in the file `given`. Those stay as
+    they are, unless the source itself is being replaced.
+    """
+    if is_special(file):
+        return write_files({file: text.encode()})
+    beside = file + SUFFIX
+    if is_same(source, file):
+        # Through another name, the source would get its new text but keep its old weights.
+        own = [file_beside(source)] * (os.path.abspath(source) != os.path.abspath(file))
+        clashes = [each for each in own if each and not is_same(each, beside)]
+    else:
+        own = [file_beside(source) if source else "", given]
+        clashes = [each for each in own if is_same(each, beside) or is_same(each, file)]
+    for each in clashes:
+        message = f"writing {file} would leave {source} without its weights in {each}"
+        raise ArgumentError(message, help="choose another name.")
+    write_files({beside: file_contents(module), file: text.encode()})

@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cinn_dialects.backends.signature import Parameter, Signature
-from cinn_dialects.cli.console import UsageError, write_file
+from cinn_dialects.cli.console import UsageError
 from cinn_dialects.errors import ParseError, suggest
 from cinn_dialects.runtime.arguments import as_input
+from cinn_dialects.writing import is_same, write_files
 
 # Random integers that index nothing are below this, and `u8` data take every value.
 INTEGER_LIMIT = 100
@@ -126,8 +127,8 @@ def check_destination(file: str, signature: Signature, sources: Iterable[str], f
         )
     if not Path(file).parent.is_dir():
         raise UsageError(f"cannot write {file}: there is no folder {Path(file).parent}")
-    for source in sources if os.path.exists(file) and not force else ():
-        if os.path.exists(source) and os.path.samefile(source, file):
+    for source in sources if not force else ():
+        if is_same(source, file):
             way_out = "choose another name, or add --force."
             raise UsageError(f"--save would overwrite the input {source}", help=way_out)
 
@@ -142,4 +143,4 @@ def save(file: str, outputs: Mapping[str, np.ndarray]) -> None:
             for name, array in outputs.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     np.save(member, array)
-    write_file(file, data.getvalue())
+    write_files({file: data.getvalue()})

@@ -1,4 +1,4 @@
-"""What both commands do at their edges: options, errors, exit codes, pipes and output files."""
+"""What both commands do at their edges: options, errors, exit codes and pipes."""
 
 from __future__ import annotations
 
@@ -6,11 +6,9 @@ import argparse
 import gc
 import io
 import os
-import stat
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import cinn_dialects
@@ -44,7 +42,7 @@ class Options(argparse.ArgumentParser):
             action="append",
             default=[],
             metavar="FILE.py",
-            help="register each pass class in a Python file",
+            help="register the passes and operators in a Python file",
         )
 
     def error(self, message: str) -> NoReturn:
@@ -129,22 +127,3 @@ def run_command(
         if isinstance(error, BrokenPipeError):
             return PIPE_CLOSED
         return reporter.report(CinnError(f"cannot write the output: {error.strerror}"))
-
-
-def write_file(file: str, data: bytes) -> None:
-    """Replaces a file in one step, so that a failure leaves the old one as it was."""
-    try:
-        if os.path.exists(file) and not os.path.isfile(file):  # a device or a pipe
-            Path(file).write_bytes(data)
-            return
-        path = Path(file).resolve()
-        draft = path.with_name(f".cinn.{os.getpid()}.part")
-        try:
-            draft.write_bytes(data)
-            with suppress(FileNotFoundError):
-                draft.chmod(stat.S_IMODE(path.stat().st_mode))
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise CinnError(f"cannot write {file}: {error.strerror}") from None

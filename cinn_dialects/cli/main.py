@@ -7,67 +7,58 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from cinn_dialects.cli import settings
 from cinn_dialects.cli.console import Options, Reporter, UsageError, as_usage, run_command
+from cinn_dialects.cli.settings import count, pair
 from cinn_dialects.display import pieces
 from cinn_dialects.errors import CinnError, suggest
 from cinn_dialects.target import Target
+from cinn_dialects.writing import write_files
 
 if TYPE_CHECKING:
+    from cinn_dialects.lowering import Lowering
     from cinn_dialects.program import Program
 
 _COMMANDS = {
-    "run": "build a function, call it, and report its time, its rate and its error",
-    "show": "print a function's schedule, loops, IR or source",
+    "run": "build a function or a model, call it, and report its time and its error",
+    "show": "print a function's schedule, loops, IR or source, or draw a model",
 }
-_VIEWS = ("schedule", "loops", "mlir", "source")
-
-
-def _count(text: str, least: int = 0) -> int:
-    if not text.isdecimal() or int(text) < least:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least {least}")
-    return int(text)
-
-
-def _pair(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not (name and equals and value):
-        raise argparse.ArgumentTypeError(f"{text!r} needs a name, then =, then a value")
-    return name, value
-
-
-def _size(text: str) -> tuple[str, int]:
-    name, value = _pair(text)
-    return name, _count(value)
+_VIEWS = ("schedule", "loops", "mlir", "source", "graph", "dot")
 
 
 def _options(command: str) -> Options:
     options = Options(prog=f"cinn {command}", description=f"{_COMMANDS[command]}.")
     add = options.add_argument
-    add("file", metavar="FILE", help=".cinn, or .mlir saved at any stage")
+    add(
+        "file",
+        metavar="FILE",
+        help=".cinn, .mlir saved at any stage, .onnx, or a Paddle file or folder",
+    )
     add("-F", "--function", metavar="NAME", help="which of several functions")
     add("-b", "--backend", choices=["c", "numpy"], default="c", help="default: c")
-    add("--threads", type=_count, metavar="N", help="default: one for each CPU")
+    add("--threads", type=count, metavar="N", help="default: one for each CPU")
     add("--isa", help="avx512, avx2, neon or portable (default: this CPU's best)")
     add("--schedule", choices=["auto", "none", "complete"], default="auto", help="as in cinn.build")
     add(
         "--pass",
         dest="passes",
-        type=_pair,
+        type=pair,
         action="append",
         default=[],
         metavar="POINT=PASSES",
         help="add passes to the build, as in after-loops=my-pass",
     )
-    sizes: dict[str, Any] = {"type": _size, "action": "append", "default": [], "metavar": "N=64"}
     if command == "show":
         add(
             "views",
             nargs="*",
             default=[],
             metavar="VIEW",
-            help=f"{', '.join(_VIEWS)} (default: the first two)",
+            help=f"{', '.join(_VIEWS)} (default: the first two, or dot for a graph)",
         )
-        add("--size", **sizes, help="fix a symbolic size")
+        settings.add_options(add)
+        add("--stop-after", metavar="PASS", default="cinn-fuse", help="for graph and dot; or none")
+        add("-o", "--output-file", metavar="FILE", help="a picture if it is .svg, .png or .pdf")
         return options
     add(
         "inputs",
@@ -76,10 +67,11 @@ def _options(command: str) -> Options:
         metavar="INPUT",
         help="NAME=FILE.npy, NAME=NUMBER, FILE.npy or FILE.npz; the other inputs are random",
     )
-    add("--size", **sizes, help="a symbolic size (default: 256, halved while a call is large)")
+    settings.add_options(add, "a symbolic size or an open dimension (default: as reported)")
+    add("--profile", action="store_true", help="list a model's time by kernel")
     add("--specialize", action="store_true", help="compile for these sizes only")
-    add("--seed", type=_count, default=0, help="of the random inputs (default: 0)")
-    add("--repeat", type=lambda text: _count(text, 1), metavar="N", help="default: 0.3 s of calls")
+    add("--seed", type=count, default=0, help="of the random inputs (default: 0)")
+    add("--repeat", type=lambda text: count(text, 1), metavar="N", help="default: 0.3 s of calls")
     add("-o", "--save", metavar="FILE", help="save the outputs, as .npy or .npz")
     add("--force", action="store_true", help="let --save overwrite an input")
     add("--no-check", action="store_true", help="do not compare with the NumPy back end")
@@ -111,8 +103,10 @@ def _build_options(args: argparse.Namespace, reporter: Reporter) -> dict[str, An
 def _programs(args: argparse.Namespace) -> list[Program]:
     from cinn_dialects.loading import load
 
-    if not (names := list(program := load(args.file))):
-        raise CinnError(f"{args.file} has no function", help="write a func block.")
+    if not (names := list((program := load(args.file)).entry_points)):
+        raise CinnError(f"{args.file} has no function", help="write a func or a graph block.")
+    with program.quoting():
+        settings.give_weights_and_places(program.module, args)
     return [program[name] for name in (names if args.function is None else [args.function])]
 
 
@@ -124,32 +118,56 @@ def _run(args: argparse.Namespace, options: dict[str, Any]) -> None:
             f"{args.file} has {len(programs)} functions: {', '.join(p.name for p in programs)}",
             help=f"pick one, as in --function {programs[0].name}.",
         )
+    runner = Run
+    if programs[0].is_model:
+        from cinn_dialects.cli.run_model import ModelRun
+
+        runner = ModelRun
+    elif args.profile:
+        raise UsageError(f"--profile is for models, and {programs[0].name} is one function")
     try:
-        Run(programs[0], options, args).report()
+        runner(programs[0], options, args).report()
     except MemoryError as error:
         raise CinnError(f"out of memory: {error}", help="choose smaller sizes.") from None
 
 
+def _view(view: str, lowering: Lowering, stop_after: str) -> tuple[str, str]:
+    """A text and its language."""
+    if view == "source":
+        return lowering.source(), lowering.backend
+    if view == "mlir":
+        return f"{lowering.module_at()}\n", "mlir"
+    if view in ("schedule", "loops"):
+        language = "cinn" if view == "schedule" else "loops"
+        return lowering.explain(language), language
+    from cinn_dialects.formats import DotTarget, TextTarget
+    from cinn_dialects.passes.pipelines import has_graph
+
+    with as_usage():
+        drawing = DotTarget(stop_after)
+    if not has_graph(module := lowering.program.module):
+        raise UsageError(f"{lowering.program.name} is not a graph", help="choose the view loops.")
+    module = module if stop_after == "none" else lowering.module_at(stop_after)
+    return (drawing.text(module), "dot") if view == "dot" else (TextTarget().text(module), "cinn")
+
+
 def _show(args: argparse.Namespace, options: dict[str, Any]) -> None:
-    from cinn_dialects.lowering import Lowering
+    from cinn_dialects.lowering import Lowering, declared_signature
+    from cinn_dialects.passes.pipelines import has_graph
 
     for view in (view for view in args.views if view not in _VIEWS):
         raise UsageError(f"unknown view {view}", help=suggest(view, _VIEWS, "views"))
     texts, programs = [], _programs(args)
-    everywhere = {name for program in programs for name in program.function.sizes.data}
-    for program in programs:
-        # A size that only other functions have is not a mistake.
-        others = everywhere - set(program.function.sizes.data)
-        sizes = {name: value for name, value in args.size if name not in others}
-        lowering = Lowering(program, sizes=sizes, **options)
-        for view in args.views or _VIEWS[:2]:
-            if view == "source":
-                texts.append((lowering.source(), args.backend))
-            elif view == "mlir":
-                texts.append((f"{lowering.module_at()}\n", "mlir"))
-            else:
-                language = "cinn" if view == "schedule" else "loops"
-                texts.append((lowering.explain(language), language))
+    settings.check_names(signatures := [declared_signature(p.function) for p in programs], args)
+    for program, signature in zip(programs, signatures):
+        lowering = Lowering(program, sizes=settings.known_sizes(signature, args), **options)
+        views = args.views or (["dot"] if has_graph(program.module) else _VIEWS[:2])
+        texts += [_view(view, lowering, args.stop_after) for view in views]
+    if (file := args.output_file) not in (None, "-"):
+        is_dot = all(language == "dot" for _, language in texts)
+        return write_files(
+            {file: settings.contents_for(file, "\n".join(t for t, _ in texts), is_dot)}
+        )
     for number, (text, language) in enumerate(texts):
         _print_highlighted("\n" * (number > 0) + text, language)
 

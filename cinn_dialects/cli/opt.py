@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from io import BytesIO, StringIO
-from pathlib import Path
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -17,6 +16,7 @@ from xdsl.passes import ModulePass
 from xdsl.targets.mlir import MLIRTarget
 from xdsl.xdsl_opt_main import xDSLOptMain
 
+from cinn_dialects import weight_files
 from cinn_dialects.checking import (
     CrashError,
     blaming,
@@ -25,22 +25,24 @@ from cinn_dialects.checking import (
     verify_after,
     verify_order,
 )
-from cinn_dialects.cli import expectations, registry
+from cinn_dialects.cli import expectations, registry, settings
 from cinn_dialects.cli.console import (
     Options,
     Reporter,
     UsageError,
     as_usage,
     run_command,
-    write_file,
 )
 from cinn_dialects.cli.watching import Watcher
 from cinn_dialects.errors import CinnError, ParseError, quoting
 from cinn_dialects.parser.mlir import parse_mlir
 from cinn_dialects.passes.pipelines import LowerPass, apply_pass, make_pass
-from cinn_dialects.reading import decode, read_text
+from cinn_dialects.reading import decode, is_model_file, read_text
+from cinn_dialects.writing import write_files
 
-_SHORT_TARGETS = {"cinn": "cinn-text", "loops": "cinn-loops", "c": "cinn-c", "numpy": "cinn-numpy"}
+_SHORT_TARGETS = {"cinn": "cinn-text"} | {n: f"cinn-{n}" for n in ("loops", "c", "numpy", "dot")}
+# The target that an output file's name asks for.
+_SUFFIX_TARGETS = {"cinn": "cinn"} | dict.fromkeys(("dot", "gv", *settings.PICTURES), "dot")
 # Only .cinn text has a block's word, and no dot after it, at the start of a line.
 _CINN_BLOCK = re.compile(r"^[ \t]*(func|schedule|graph)[ \t]+[^\s.]", re.M)
 
@@ -82,15 +84,15 @@ class CinnOpt(xDSLOptMain):
 
     def register_all_arguments(self, arg_parser: argparse.ArgumentParser) -> None:
         add = arg_parser.add_argument
-        add(
-            "input_file", nargs="?", metavar="FILE", help=".cinn or .mlir (default: standard input)"
-        )
+        kinds = ".cinn, .mlir, .onnx, or a Paddle file or folder"
+        add("input_file", nargs="?", metavar="FILE", help=f"{kinds} (default: standard input)")
         add("-f", "--frontend", help="cinn or mlir (default: by the name, or else by the text)")
         add("-p", "--passes", action="append", default=[], help="as in 'first{option=1},second'")
-        add("-t", "--target", default="mlir", help="mlir (default), cinn, loops, c or numpy")
+        add("-t", "--target", help="mlir, cinn, loops, c, numpy or dot (default: by -o, or mlir)")
         add("-o", "--output-file", metavar="FILE", help="written only if all went well")
         add("--isa", help="avx512, avx2, neon or portable (default: as saved, or this CPU's)")
         add("--threads", type=int, metavar="N", help="default: as saved, or this machine's")
+        settings.add_options(add)
         for names, text in _FLAGS.items():
             add(*names.split(), action="store_true", help=text)
 
@@ -106,14 +108,14 @@ class CinnOpt(xDSLOptMain):
                 self.passes.insert(
                     0, make_pass("cinn-set-target", isa=args.isa, threads=args.threads)
                 )
+        if args.target is None:
+            args.target = _SUFFIX_TARGETS.get(settings.suffix_of(args.output_file), "mlir")
         short = {name: targets[full] for name, full in _SHORT_TARGETS.items() if full in targets}
         self.target = registry.one(
             "target", args.target, {"mlir": targets["mlir"]} | short | targets
         )
         if args.target == "mlir":
             self.target = replace(self.mlir, syntax_highlight=args.syntax_highlight)
-        if self.target.name in _SHORT_TARGETS.values():
-            self.passes += self.target.passes()
         if args.no_verify_schedule and self.target.name in ("cinn-c", "cinn-numpy"):
             raise UsageError(
                 "--no-verify-schedule cannot make code that runs",
@@ -129,10 +131,9 @@ class CinnOpt(xDSLOptMain):
         if self.args.list_passes:
             print(*registry.list_passes(self.available_passes), sep="\n")
             return 0
-        text = self._read_input()
-        frontend = self.args.frontend or Path(self.get_input_name()).suffix[1:].lower()
-        if self.args.frontend is None and frontend not in self.universe.all_frontends:
-            frontend = "cinn" if _CINN_BLOCK.search(text) else "mlir"
+        text, frontend = self._read_input()
+        # What was printed, whose weights go beside the output file.
+        self.printed = ModuleOp([])
         output = sys.stdout if self.args.output_file in (None, "-") else StringIO()
         code = 0
         for number, part in enumerate(
@@ -146,12 +147,33 @@ class CinnOpt(xDSLOptMain):
                     raise error
                 code = max(code, self.reporter.report(error))
         if isinstance(output, StringIO) and output is not sys.stdout and not code:
-            write_file(self.args.output_file, output.getvalue().encode())
+            self._write(self.args.output_file, output.getvalue())
         if self.args.time_passes:
             self.watcher.print_times()
         return code
 
-    def _read_input(self) -> str:
+    def _write(self, file: str, text: str) -> None:
+        data = settings.contents_for(file, text, self.target.name == "cinn-dot")
+        if self.target.name in ("mlir", "cinn-text") and not self.args.split_input_file:
+            source, given = self.args.input_file or "", self.args.weights or ""
+            weight_files.save(self.printed, text, file, source, given)
+        else:
+            write_files({file: data})
+
+    def _read_input(self) -> tuple[str, str]:
+        """The text and the name of its front end. Both are empty for an importer's file."""
+        frontend, name = self.args.frontend, self.get_input_name()
+        if frontend is None and is_model_file(name):
+            return "", ""
+        text = self._read_text()
+        if (
+            frontend is None
+            and (frontend := settings.suffix_of(name)) not in self.universe.all_frontends
+        ):
+            frontend = "cinn" if _CINN_BLOCK.search(text) else "mlir"
+        return text, frontend
+
+    def _read_text(self) -> str:
         if self.args.input_file not in (None, "-"):
             return read_text(self.args.input_file)
         if sys.stdin is None or (sys.stdin.isatty() and self.args.input_file is None):
@@ -164,7 +186,10 @@ class CinnOpt(xDSLOptMain):
         try:
             with self.watcher.timing("(parse)"):
                 module = self._parse(text, frontend)
+                settings.give_weights_and_places(module, self.args)
+                settings.fix_sizes(module, self.args)
             self.apply_passes(module)
+            self.printed = module
             with self.watcher.timing("(print)"):
                 result = self.output_resulting_program(module)
         except CrashError as error:
@@ -182,15 +207,25 @@ class CinnOpt(xDSLOptMain):
         return result, [failure] if failure else []
 
     def _parse(self, text: str, frontend: str) -> ModuleOp:
+        if not frontend:
+            from cinn_dialects.loading import load
+
+            return load(self.get_input_name()).module
         if frontend == "mlir":
             verify_order(module := parse_mlir(text, self.get_input_name(), self.ctx))
+            weight_files.attach_beside(module, self.get_input_name())
             return module
         reader = registry.one("front end", frontend, self.universe.all_frontends)
         return reader.parse(self.ctx, BytesIO(text.encode()), self.get_input_name())
 
+    def _named_passes(self, module: ModuleOp) -> Iterator[ModulePass]:
+        yield from self.passes
+        if self.target.name in _SHORT_TARGETS.values():
+            yield from self.target.passes(module)
+
     def _steps(self, module: ModuleOp) -> Iterator[ModulePass]:
         """The passes one by one. What `cinn-lower` runs depends on the module when it starts."""
-        for named in self.passes:
+        for named in self._named_passes(module):
             for each in named.steps(module).values() if isinstance(named, LowerPass) else [named]:
                 unproved = self.args.no_verify_schedule and each.name == "cinn-apply-schedule"
                 yield make_pass(each.name, verify=False) if unproved else each

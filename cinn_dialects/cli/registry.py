@@ -66,6 +66,13 @@ def _import_file(file: str) -> ModuleType:
     return module
 
 
+def _has_operators() -> bool:
+    """A plugin may have them from a helper module, so any that are not ours count."""
+    from cinn_dialects.ops.registry import operators
+
+    return any(each.is_foreign for each in operators().values())
+
+
 def _register(module: ModuleType, file: str, universe: Universe) -> None:
     passes = {
         value: None
@@ -73,9 +80,11 @@ def _register(module: ModuleType, file: str, universe: Universe) -> None:
         if isinstance(value, type) and issubclass(value, ModulePass)
         if value.__module__ == module.__name__ and "name" in vars(value)
     }
-    if not passes:
-        way_out = 'define a subclass of xdsl.passes.ModulePass, with name = "my-pass".'
-        raise CinnError(f"the plugin {file} has no pass", help=way_out)
+    if not passes and not _has_operators():
+        raise CinnError(
+            f"the plugin {file} has no pass and no operator",
+            help='subclass xdsl.passes.ModulePass, with name = "my-pass", or use @cinn.operator.',
+        )
     for each in passes:
         if each.name in universe.all_passes:
             message = f"the plugin {file} defines the pass {each.name}, which exists already"

@@ -8,20 +8,18 @@ import statistics
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from cinn_dialects.backends.signature import Parameter, Signature
-from cinn_dialects.cli import arrays, survey
+from cinn_dialects.cli import arrays, settings, survey
 from cinn_dialects.cli.arrays import Input
-from cinn_dialects.cli.console import UsageError
 from cinn_dialects.dialects import compute
 from cinn_dialects.dialects.dtypes import F32
 from cinn_dialects.dialects.schedule import SequenceOp
 from cinn_dialects.driver import build
-from cinn_dialects.errors import BoundsError, CinnError, ShapeError, suggest
+from cinn_dialects.errors import BoundsError, CinnError, ShapeError
 from cinn_dialects.passes.pipelines import run_passes
 from cinn_dialects.passes.rewriting import erase
 from cinn_dialects.program import Program
@@ -36,16 +34,16 @@ _TIMING_SECONDS, _MOST_CALLS = 0.3, 10_000
 Outputs = dict[str, np.ndarray]
 
 
-def _say(label: str, text: str) -> None:
+def say(label: str, text: str) -> None:
     print(f"{label:8} {text}", flush=True)
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "us")
-    return f"{_figure(seconds * scale)} {unit}"
+    return f"{figure(seconds * scale)} {unit}"
 
 
-def _figure(value: float) -> str:
+def figure(value: float) -> str:
     return f"{value:.0f}" if value >= 100 else f"{value:.3g}"
 
 
@@ -65,52 +63,55 @@ def _unscheduled(program: Program) -> Program:
 class Run:
     """`options` are those of `build`. All that can be refused is, before anything is compiled."""
 
+    KIND = "function"
+
     def __init__(self, program: Program, options: dict[str, Any], args: argparse.Namespace) -> None:
         self.program, self.options, self.args = program, options, args
-        self.plain = _unscheduled(program)
-        self.has_formulas = isinstance(program.function, compute.FuncOp)
-        self.nests = self.plain.loops
         self.arrays: list[np.ndarray] = []
-        self.signature = Signature.of(self.nests)
+        self.signature = self._survey()
         self.inputs = arrays.read_inputs(self.signature, args.inputs)
         if args.save is not None:
             sources = [each.origin for each in self.inputs.values()]
             arrays.check_destination(args.save, self.signature, sources, args.force)
-        self.sizes, self.defaulted = self._choose_sizes(dict(args.size))
+        settings.check_names([self.signature], args)
+        shapes = {name: each.array.shape for name, each in self.inputs.items()}
+        known = settings.known_sizes(self.signature, args, shapes)
+        self.sizes = self._default_sizes(known)
+        self.defaulted = self.sizes.keys() - known.keys()
 
-    def _choose_sizes(self, chosen: dict[str, int]) -> tuple[dict[str, int], list[str]]:
-        signature = self.signature
-        for name in (name for name in chosen if name not in signature.sizes):
-            way_out = suggest(name, signature.sizes, "sizes")
-            raise UsageError(f"{signature.name} has no size {name}", help=way_out)
-        given = tuple(each for each in signature.inputs if each.name in self.inputs)
-        known = {
-            *chosen,
-            *(name for each in given for extent in each.shape for name in extent.vars),
-        }
-        shapes = [self.inputs[each.name].array.shape for each in given]
-        part = replace(
-            signature, inputs=given, sizes=tuple(n for n in signature.sizes if n in known)
-        )
-        chosen = infer_sizes(part, shapes, chosen)
-        left, default = [name for name in signature.sizes if name not in known], DEFAULT_SIZE
+    def _survey(self) -> Signature:
+        self.plain = _unscheduled(self.program)
+        self.nests = self.plain.loops
+        return Signature.of(self.nests)
+
+    def _default_sizes(self, known: dict[str, int]) -> dict[str, int]:
+        default = DEFAULT_SIZE
         while True:
-            sizes = {name: chosen.get(name, default) for name in signature.sizes}
+            sizes = {name: known.get(name, default) for name in self.signature.sizes}
             is_small = survey.bytes_of_buffers(self.nests, sizes) <= _MOST_BYTES
-            if (
-                not left
-                or default <= 8
-                or (is_small and self._operations(sizes) <= _MOST_OPERATIONS)
-            ):
-                return sizes, left
+            if default <= 8 or (is_small and self._operations(sizes) <= _MOST_OPERATIONS):
+                return sizes
             default //= 2
+
+    def _fixed_sizes(self) -> dict[str, int]:
+        return self.sizes if self.args.specialize else {}
+
+    def _integer_limits(self) -> dict[str, int]:
+        return survey.subscript_limits(self.nests, self.sizes)
+
+    def _may_fail_on_data(self) -> bool:
+        return self.signature.fails_late
+
+    def _has_f32(self) -> bool:
+        return F32 in survey.types_in(self.nests)
 
     def _operations(self, sizes: dict[str, int]) -> int:
         # Scheduled loops recompute, pad and expand maths, so only formulas are counted.
-        return survey.float_operations(self.nests.body.block, sizes) if self.has_formulas else 0
+        has_formulas = isinstance(self.program.function, compute.FuncOp)
+        return survey.float_operations(self.nests.body.block, sizes) if has_formulas else 0
 
     def _draw(self, shrink: Callable[[int], int]) -> dict[str, Input]:
-        limits, inputs = survey.subscript_limits(self.nests, self.sizes), {}
+        limits, inputs = self._integer_limits(), {}
         for number, each in enumerate(self.signature.inputs):
             shape = [extent.evaluate(self.sizes) for extent in each.shape]
             if min(shape, default=0) < 0 or math.prod(shape) >= 1 << 56:
@@ -131,11 +132,13 @@ class Run:
             try:
                 outputs = self._call(kernel)
             except BoundsError as error:
-                if not self.signature.fails_late or len(self.inputs) == len(inputs):
+                if not self._may_fail_on_data() or len(self.inputs) == len(inputs):
                     raise
                 if shrinks:
                     continue
-                error.help = "random inputs do not suit this function: give them as NAME=FILE.npy."
+                error.help = (
+                    f"random inputs do not suit this {self.KIND}: give them as NAME=FILE.npy."
+                )
                 raise
             self.inputs = inputs
             return outputs
@@ -167,21 +170,17 @@ class Run:
 
     def report(self) -> None:
         args = self.args
-        options: dict[str, Any] = self.options | {"sizes": self.sizes if args.specialize else {}}
+        options: dict[str, Any] = self.options | {"sizes": self._fixed_sizes()}
         start = time.perf_counter()
         kernel = build(self.program, **options)
         built = time.perf_counter() - start
         outputs = self._first_call(kernel)
         self._describe(kernel, outputs)
-        _say("build", _duration(built))
+        say("build", duration(built))
         median = statistics.median(times := self._time(kernel))
-        _say("call", f"{_duration(median)} (median of {len(times)})")
+        say("call", f"{duration(median)} (median of {len(times)})")
         moved = sum(array.nbytes for array in (*self.arrays, *outputs.values()))
-        rates = {"GFLOP/s": self._operations(self.sizes), "GB/s": moved}
-        _say(
-            "rate",
-            ", ".join(f"{_figure(n / median / 1e9)} {u}" for u, n in rates.items() if n) or "0",
-        )
+        self._report_work(kernel, median, moved)
         faults = []
         if options["passes"]:
             plain = build(self.program, **{k: v for k, v in options.items() if k != "passes"})
@@ -189,49 +188,54 @@ class Run:
             before = statistics.median(self._time(plain))
             same = "the passes changed no code" if plain.source == kernel.source else ""
             speed = same or f"{before / median:.2f}x as fast with the passes"
-            _say("", f"it takes {_duration(before)}; {speed}")
+            say("", f"it takes {duration(before)}; {speed}")
         if not args.no_check:
             faults += self._check(outputs, options)
         if args.save is not None:
             arrays.save(args.save, outputs)
-            _say("saved", args.save)
+            say("saved", args.save)
         if faults:
             raise CinnError("; ".join(faults), help="--tolerance sets how far they may differ.")
+
+    def _report_work(self, kernel: Kernel, seconds: float, moved: int) -> None:
+        rates = {"GFLOP/s": self._operations(self.sizes), "GB/s": moved}
+        shown = [f"{figure(n / seconds / 1e9)} {unit}" for unit, n in rates.items() if n]
+        say("rate", ", ".join(shown) or "0")
 
     def _describe(self, kernel: Kernel, outputs: Outputs) -> None:
         threads = f"{kernel.threads} thread{'s' * (kernel.threads > 1)}"
         backend = f"C back end, {threads}" if self.options["backend"] == "c" else "NumPy back end"
-        _say("function", f"{self.signature.name} ({backend})")
+        say(self.KIND, f"{self.signature.name} ({backend})")
         for name, value in self.sizes.items():
             note = f" (the default; set it with --size {name}=...)" * (name in self.defaulted)
-            _say("size", f"{name} = {value}{note}")
+            say("size", f"{name} = {value}{note}")
         for each in self.signature.inputs:
             array, origin = self.inputs[each.name]
-            _say("input", f"{_typed(each, array)}  {origin}")
+            say("input", f"{_typed(each, array)}  {origin}")
         for each in kernel.signature.outputs:
             array = outputs[each.name]
             odd = array.size - np.count_nonzero(np.isfinite(array))
             note = f"  {odd} not finite" if odd else ""
-            _say("output", f"{_typed(each, array)}{f' = {array!s}' if not array.ndim else note}")
+            say("output", f"{_typed(each, array)}{f' = {array!s}' if not array.ndim else note}")
 
     def _check(self, outputs: Outputs, options: dict[str, Any]) -> list[str]:
-        is_scheduled = str(self.plain) != str(self.program[self.program.name])
+        is_scheduled = self.plain is not self.program and str(self.plain) != str(self.program)
         if options["backend"] == "numpy" and not is_scheduled and options["schedule"] != "none":
-            _say("error", "not checked: this is the NumPy back end")
+            say("error", "not checked: this is the NumPy back end")
             return []
         try:
             reference = build(self.plain, "numpy", sizes=options["sizes"])
         except CinnError as error:
-            _say("error", f"not checked: {error.message}")
+            say("error", f"not checked: {error.message}")
             return []
         return self._compare("error", outputs, self._call(reference), "the NumPy back end")
 
     def _compare(self, label: str, outputs: Outputs, expected: Outputs, other: str) -> list[str]:
         tolerance = self.args.tolerance
         if tolerance is None:
-            tolerance = 1e-3 if F32 in survey.types_in(self.nests) else 1e-9
+            tolerance = 1e-3 if self._has_f32() else 1e-9
         errors = {name: relative_error(outputs.get(name), each) for name, each in expected.items()}
-        _say(label, f"{max(errors.values()):.1e} against {other}")
+        say(label, f"{max(errors.values()):.1e} against {other}")
         return [
             f"{name} differs from {other} by {error:.1e}"
             for name, error in errors.items()

@@ -51,9 +51,6 @@ from cinn_dialects.dialects.places import BLOCKED, Place
 from cinn_dialects.dialects.scoping import invalid
 from cinn_dialects.dialects.weights import HoldsWeight
 
-# Text holds the elements of a weight this small. The others are in a file beside it.
-MOST_INLINE_ELEMENTS = 16
-
 
 def type_of(value: SSAValue) -> Type:
     assert isinstance(value.type, TensorType)
@@ -224,7 +221,7 @@ class WeightOp(_SourceOp, HoldsWeight):
 
     @property
     def inline(self) -> tuple[Value, ...] | None:
-        if self.array is None or self.array.size > MOST_INLINE_ELEMENTS:
+        if self.array is None or not (self.contents and self.contents.data.is_inline):
             return None
         return tuple(map(as_value, self.array.ravel()))
 
@@ -244,6 +241,8 @@ class WeightOp(_SourceOp, HoldsWeight):
     def verify_(self) -> None:
         if any(extent.terms for extent in self.type.shape):
             invalid(self, "needs a constant shape")
+        if self.type.layout.fits(self.type.shape):  # or else the graph says why
+            self.verify_contents()
 
 
 @irdl_op_definition

@@ -10,11 +10,15 @@ from xdsl.irdl import IRDLOperation, irdl_attr_definition, opt_prop_def
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
-from cinn_dialects.dialects.dtypes import DType
+from cinn_dialects.dialects.dtypes import DTYPES, DType
 from cinn_dialects.dialects.index import Index
+from cinn_dialects.dialects.scoping import invalid
 
 if TYPE_CHECKING:
     import numpy as np
+
+# Text holds the elements of a weight this small. The others are in a file beside it.
+MOST_INLINE_ELEMENTS = 16
 
 
 class Contents:
@@ -25,6 +29,10 @@ class Contents:
         self._digest = digest
 
     @property
+    def is_inline(self) -> bool:
+        return self.array is not None and self.array.size <= MOST_INLINE_ELEMENTS
+
+    @property
     def digest(self) -> str:
         if not self._digest and self.array is not None:
             self._digest = hashlib.sha256(self.array.ravel().view("uint8").data).hexdigest()
@@ -33,16 +41,25 @@ class Contents:
 
 @irdl_attr_definition
 class ContentsAttr(Data[Contents], SpacedOpaqueSyntaxAttribute):
-    """A weight's elements, of which only the SHA-256 is printed."""
+    """A weight's elements. A few are printed as `f32[2] "bytes in hex"`, more as their SHA-256."""
 
     name = "compute.contents"
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> Contents:
-        return Contents(None, parser.parse_str_literal())
+        if not (name := parser.parse_optional_keyword_in(list(DTYPES))):
+            return Contents(None, parser.parse_str_literal())
+        import numpy as np
+
+        shape = parser.parse_comma_separated_list(parser.Delimiter.SQUARE, parser.parse_integer)
+        data = bytes.fromhex(parser.parse_str_literal())
+        return Contents(np.frombuffer(data, DTYPES[name].numpy).reshape(shape))
 
     def print_parameter(self, printer: Printer) -> None:
-        printer.print_string_literal(self.data.digest)
+        if (array := self.data.array) is None or not self.data.is_inline:
+            return printer.print_string_literal(self.data.digest)
+        dtype = next(each for each in DTYPES.values() if each.numpy == array.dtype.name)
+        printer.print_string(f'{dtype}{list(array.shape)} "{array.tobytes().hex()}"')
 
 
 class HoldsWeight(IRDLOperation):
@@ -57,6 +74,12 @@ class HoldsWeight(IRDLOperation):
     @property
     def array(self) -> np.ndarray | None:
         return self.contents.data.array if self.contents else None
+
+    def verify_contents(self) -> None:
+        if (array := self.array) is not None and (weight := self.declared_weight()):
+            declared = weight[1].numpy, tuple(extent.value for extent in weight[2])
+            if (array.dtype.name, array.shape) != declared:
+                invalid(self, f"holds {array.dtype} of shape {array.shape}, which is not its type")
 
     def hold(self, array: np.ndarray) -> Self:
         self.contents = ContentsAttr(Contents(array))

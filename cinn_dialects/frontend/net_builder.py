@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import partial, update_wrapper
 from typing import Any
 
-import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
@@ -15,11 +14,11 @@ from cinn_dialects.dialects import compute, mir
 from cinn_dialects.dialects.index import Index
 from cinn_dialects.dialects.mir_attributes import Type
 from cinn_dialects.dialects.scoping import Namer
-from cinn_dialects.errors import ArgumentError, NamingError, TypingError, located
+from cinn_dialects.errors import ArgumentError, NamingError, located
 from cinn_dialects.lang.expr import as_dtype
 from cinn_dialects.lang.tensor import checked_name, placeholder
 from cinn_dialects.locations import here
-from cinn_dialects.ops import registry
+from cinn_dialects.ops import calls, registry
 from cinn_dialects.ops.instructs import Editor, callee_of
 from cinn_dialects.program import Program
 
@@ -89,15 +88,7 @@ class NetBuilder:
 
     def constant(self, value: Any, name: str = "constant", dtype: object = None) -> Variable:
         """A weight with these elements. Python's floats are `f32` unless `dtype` says otherwise."""
-        array = np.asarray(value)
-        if dtype is None and not isinstance(value, np.ndarray | np.generic):
-            dtype = "float32" if array.dtype.kind == "f" else None
-        wanted = as_dtype(dtype or array.dtype.name).numpy
-        if array.dtype.kind == "f" and np.dtype(wanted).kind != "f":
-            raise TypingError(f"{name} holds floats, which are not of type {wanted}", here())
-        # A read-only array needs no copy to stay as it is.
-        array = np.array(array, wanted, order="C", copy=array.flags.writeable or None)
-        return Variable(self.editor.constant(name, array))
+        return Variable(calls.constant(self.editor, value, name, dtype))
 
     def custom_instr(
         self,
@@ -128,32 +119,15 @@ class NetBuilder:
             raise ArgumentError(f"{variable!r} is not a variable of this builder", here())
         return variable.value
 
+    def _unwrapped(self, given: Any) -> Any:
+        if isinstance(given, list | tuple):
+            return list(map(self._unwrapped, given))
+        return self._own(given) if isinstance(given, Variable) else given
+
     def _apply(self, op_type: str, /, *args: Any, name: str = "", **attrs: Any) -> Any:
-        rest = list(args)
-        if (
-            rest
-            and isinstance(rest[0], list | tuple)
-            and any(isinstance(e, Variable) for e in rest[0])
-        ):
-            rest[:1] = rest[0]
-        like = next((each.dtype for each in rest if isinstance(each, Variable)), None)
-        if callee_of(op_type, self.editor.graph):
-            fewest, keywords = len(rest), []
-        else:
-            found = registry.find(op_type)
-            fewest, keywords = found.operand_counts[0], list(found.attributes)
-        inputs: list[Variable] = []
-        while rest and (len(inputs) < fewest or isinstance(rest[0], Variable)):
-            given = rest.pop(0)
-            dtype = None if isinstance(given, np.ndarray) else like
-            inputs.append(
-                given if isinstance(given, Variable) else self.constant(given, dtype=dtype)
-            )
-        if len(rest) > len(keywords) or not attrs.keys().isdisjoint(keywords[: len(rest)]):
-            raise ArgumentError(f"{op_type} was given too many arguments", here())
-        results = self.custom_instr(
-            op_type, inputs, dict(zip(keywords, rest)) | attrs, [name] * bool(name)
-        )
+        with located(here()):
+            arguments, names = self._unwrapped(args), [name] * bool(name)
+            results = list(map(Variable, calls.call(self.editor, op_type, arguments, attrs, names)))
         return results[0] if len(results) == 1 else tuple(results)
 
     def __getattr__(self, op_type: str) -> Callable[..., Any]:

@@ -60,7 +60,9 @@ def call(
     rest = list(arguments)
     if rest and isinstance(rest[0], list | tuple) and any(isinstance(e, SSAValue) for e in rest[0]):
         rest[:1] = rest[0]
-    like = next((mir.type_of(each).dtype for each in rest if isinstance(each, SSAValue)), None)
+    dtypes = [mir.type_of(each).dtype for each in rest if isinstance(each, SSAValue)]
+    # A condition says nothing of the numbers that it selects between.
+    like = min(dtypes, key=lambda dtype: dtype.kind == "bool", default=None)
     if callee := callee_of(op_type, editor.graph):
         fewest, keywords, declared = len(rest), [], [each.dtype for each in callee.inputs]
     else:

@@ -7,12 +7,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from cinn_dialects.backends.signature import Signature
+from cinn_dialects.display import as_html
 from cinn_dialects.errors import ArgumentError
 from cinn_dialects.runtime import arguments
 from cinn_dialects.runtime.entry import Entry, Timing
 
 # Each kernel holds a copy of the weights.
 _KEPT_KERNELS = 8
+_SHOWN_CALLS = 20
 
 
 class Model:
@@ -30,6 +32,16 @@ class Model:
             ", ".join(map(str, g)) for g in (self.signature.inputs, self.signature.outputs)
         )
         return f"<model {self.signature.name}({inputs}) -> ({outputs})>"
+
+    def _repr_html_(self) -> str:
+        lines = [repr(self)[1:-1]]
+        if entry := self._latest:
+            lines.append(f"# {len(entry.calls)} calls, in an arena of {entry.arena_bytes:,} bytes")
+            lines += (
+                f"{result} = {function}(...)" for function, result in entry.calls[:_SHOWN_CALLS]
+            )
+            lines += ["..."] * (len(entry.calls) > _SHOWN_CALLS)
+        return as_html("\n".join(lines), "cinn")
 
     def specialize(self, /, **sizes: int) -> Entry:
         """The kernel for these values of the open dimensions, which is built if it is new."""
