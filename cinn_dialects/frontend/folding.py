@@ -103,6 +103,9 @@ _MOVES: dict[str, Callable[..., Any]] = {
     "stack": lambda *xs, axis=0: np.stack(xs, axis),
     "gather": lambda x, indices, axis=0: np.take(x, indices, axis),
     "select": lambda condition, a, b: np.where(condition, a, b),
+    "logical_not": np.logical_not,
+    "logical_and": np.logical_and,
+    "logical_or": np.logical_or,
     "broadcast_to": lambda x, shape: np.broadcast_to(x, _small(shape)),
     "full": lambda shape, value, dtype="f32": np.full(_small(shape), value),
 }

@@ -142,20 +142,27 @@ class FoldingBuilder:
         if isinstance(value, Known):
             return value
         ops = _ancestors(value.value)
-        inputs = [op.tensor.data for op in ops if isinstance(op, mir.InputOp)]
-        if inputs or any(isinstance(op, mir.InstructOp) and op.settings.indices() for op in ops):
+        if inputs := [op.tensor.data for op in ops if isinstance(op, mir.InputOp)]:
             raise NotKnownError(what, inputs)
         arrays: dict[SSAValue, Any] = {}
         for op in ops:
             if isinstance(op, mir.WeightOp):
                 arrays[op.result] = op.array
             elif isinstance(op, mir.InstructOp):
-                types = [mir.type_of(result) for result in op.results]
-                results = self._folder.evaluate(op, [arrays[e] for e in op.operands], types)
-                if not results:
-                    raise BoundsError(f"{what} cannot be computed: {op.op_type} reads out of range")
-                arrays.update(zip(op.results, results))
-        return Known.of(arrays[value.value])
+                arrays.update(
+                    zip(op.results, self._run(op, [arrays[e] for e in op.operands], what))
+                )
+        return Known.of(arrays[value.value], value.dtype)
+
+    def _run(self, op: mir.InstructOp, arrays: Sequence[np.ndarray], what: str) -> list[np.ndarray]:
+        dtypes = [mir.type_of(operand).dtype.numpy for operand in op.operands]
+        if result := folded(op.op_type, list(zip(arrays, dtypes)), op.attrs):
+            return [Known.of(*result).array]
+        if op.settings.indices() or any(array.dtype == object for array in arrays):
+            raise NotKnownError(what, [])
+        if results := self._folder.evaluate(op, arrays, [*map(mir.type_of, op.results)]):
+            return results
+        raise BoundsError(f"{what} cannot be computed: {op.op_type} reads out of range")
 
     def sizes(self, value: Value, what: str) -> list[Any]:
         """The elements in a flat list of whole numbers and symbolic sizes."""

@@ -74,6 +74,35 @@ def max_pool(
     return _pooled("max", x, axes, _counts(axes, ceil_mode, drop_empty), lowest)
 
 
+@operator
+def max_pool_indices(
+    x: Tensor,
+    *,
+    size: Sizes,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    dilation: Ints = 1,
+    ceil_mode: bool = False,
+    drop_empty: bool = False,
+) -> Tensor:
+    """The row-major position in its image of the first greatest element of each window."""
+    axes = windows(x.extents[2:], _sizes(size, x), stride, dilation, padding)
+    top = _pooled("max", x, axes, _counts(axes, ceil_mode, drop_empty), as_dtype(x.dtype).limits[0])
+    offsets = [reduce_axis(each.size, "r") for each in axes]
+
+    def element(n: Any, c: Any, *at: Any) -> Expr:
+        cells = [each.cell(i, r) - each.before for each, i, r in zip(axes, at, offsets)]
+        nearest = [clip(cell, 0, each.extent - 1) for cell, each in zip(cells, axes)]
+        value, position = x[n, c, *nearest], 0
+        is_top = (value == top[n, c, *at]) | (value != value)
+        for cell, each in zip(cells, axes):
+            position = position * each.extent + cell
+            is_top = is_top & (cell >= 0) & (cell < each.extent)
+        return reduce("min", position, offsets, is_top)
+
+    return stage(top.extents, element)
+
+
 def _counted_cells(window: Window, position: Any, first: Index, stop: Index) -> Expr:
     """How many cells of a window lie in a range of the padded image."""
 

@@ -104,6 +104,18 @@ _register_position("argmin", "least")
 @operator
 def cumsum(x: Tensor, *, axis: int = -1, exclusive: bool = False, reverse: bool = False) -> Tensor:
     """Running sums, which leave out the element itself if `exclusive`."""
+    return _running(x, axis, exclusive, reverse, lambda a, b: a + b, 0)
+
+
+@operator
+def cumprod(x: Tensor, *, axis: int = -1, exclusive: bool = False, reverse: bool = False) -> Tensor:
+    """Running products, which leave out the element itself if `exclusive`."""
+    return _running(x, axis, exclusive, reverse, lambda a, b: a * b, 1)
+
+
+def _running(
+    x: Tensor, axis: int, exclusive: bool, reverse: bool, combine: Callable[..., Expr], start: int
+) -> Tensor:
     axis = axis_in(axis, x.ndim)
     # A running sum has no blocks that would keep it accurate, so it is wider instead.
     dtype = F64 if x.element is F32 else x.element
@@ -114,7 +126,7 @@ def cumsum(x: Tensor, *, axis: int = -1, exclusive: bool = False, reverse: bool 
     def running(sums: Tensor, *at: Any) -> Expr:
         before = replaced(at, axis, at[axis] - 1)
         term = x[turned(before if exclusive else at)].astype(dtype)
-        return select(at[axis] > 0, sums[before] + term, 0 if exclusive else term)
+        return select(at[axis] > 0, combine(sums[before], term), start if exclusive else term)
 
     sums = define("running", default_axis_names(x.ndim), x.extents, running, recursive=True)
     if dtype is x.element and not reverse:
