@@ -18,7 +18,7 @@ def _lazy(module: str, name: str) -> Callable[[], Any]:
 UNIVERSE = Universe(
     all_dialects={
         name: _lazy(f"dialects.{name}", name.title())
-        for name in ("mir", "compute", "schedule", "loops")
+        for name in ("mir", "fft", "compute", "schedule", "loops")
     },
     all_passes=ALL_PASSES,
     all_frontends={"cinn": _lazy("formats", "CinnFrontend")},
@@ -27,5 +27,6 @@ UNIVERSE = Universe(
         "cinn-loops": _lazy("formats", "LoopsTarget"),
         "cinn-c": _lazy("formats", "CTarget"),
         "cinn-numpy": _lazy("formats", "NumpyTarget"),
+        "cinn-dot": _lazy("formats", "DotTarget"),
     },
 )

@@ -34,6 +34,11 @@ _PASSES = {
     "cinn-insert-casts": "graph.places:InsertCastsPass",
     "cinn-fuse": "graph.fuse:FusePass",
     "cinn-lower-graph": "graph.lower_graph:LowerGraphPass",
+    "cinn-fft-decide": "fft.planning:DecideSchemesPass",
+    "cinn-fft-fuse": "fft.planning:FusePass",
+    "cinn-fft-assign-buffers": "fft.planning:AssignBuffersPass",
+    "cinn-fft-lower": "fft.lower_plan:LowerPlanPass",
+    "cinn-fft-write-routines": "fft.routines:WriteRoutinesPass",
     "cinn-check-bounds": "compute.check_bounds:CheckBoundsPass",
     "cinn-auto-schedule": "schedule.auto.auto_schedule:AutoSchedulePass",
     "cinn-array-schedule": "schedule.array_schedule:ArraySchedulePass",
@@ -74,6 +79,15 @@ GRAPH_PIPELINE = (
     "cinn-fuse",
     "cinn-lower-graph",
 )
+# An FFT plan goes through these. Its routines are written on vectors, so few passes are left.
+FFT_PIPELINE = (
+    "cinn-fft-decide",
+    "cinn-fft-fuse",
+    "cinn-fft-assign-buffers",
+    "cinn-fft-lower",
+    "cinn-fft-write-routines",
+)
+FFT_JOINS_AFTER = "cinn-form-threads"
 # And this comes last, once each function knows its own workspace.
 ARENA_PASS = "cinn-plan-arena"
 
@@ -151,6 +165,9 @@ def check_choice(parameter: str, value: object, choices: Iterable[str]) -> None:
 def position_after(place: str, backend: str) -> int:
     """How many passes have run after a pass, or at a point. A graph's count up to -1."""
     name = POINTS[place][backend] if place in POINTS else place
+    if name in FFT_PIPELINE:
+        # The last works on one function at a time, as a back end's passes do.
+        return FFT_PIPELINE.index(name) + 1 - len(FFT_PIPELINE)
     if name in GRAPH_PIPELINE:
         return GRAPH_PIPELINE.index(name) - len(GRAPH_PIPELINE)
     return (*PIPELINES[backend], ARENA_PASS).index(name) + 1
@@ -164,6 +181,12 @@ def _has_calls(module: ModuleOp) -> bool:
     return any(getattr(op, "calls", None) for op in module.ops)
 
 
+def _fft_passes_left(module: ModuleOp) -> tuple[str, ...]:
+    if any(op.name == "fft.plan" for op in module.ops):
+        return FFT_PIPELINE
+    return FFT_PIPELINE[-1:] if any("fft.routine" in op.attributes for op in module.ops) else ()
+
+
 def _graph_passes_left(module: ModuleOp) -> tuple[str, ...]:
     last = module.attributes.get(GRAPH_LOWERED_TO)
     is_known = isinstance(last, StringAttr) and last.data in GRAPH_PIPELINE[:-1]
@@ -175,6 +198,8 @@ def progress(module: ModuleOp, backend: str) -> int:
     """How many passes of a pipeline are behind a module: 0 while it has formulas."""
     if any(op.name in ("compute.func", "mir.graph") for op in module.ops):
         return 0
+    if backend == "c" and _fft_passes_left(module):
+        return position_after(FFT_JOINS_AFTER, backend)
     last = module.attributes.get(LOWERED_TO)
     if isinstance(last, StringAttr) and last.data in PIPELINES[backend]:
         return position_after(last.data, backend)
@@ -196,6 +221,8 @@ def apply_pass(each: ModulePass, context: Context, module: ModuleOp) -> None:
         module.attributes[GRAPH_LOWERED_TO] = StringAttr(each.name)
     if name == GRAPH_PIPELINE[-1]:
         module.attributes.pop(GRAPH_LOWERED_TO, None)
+    if name == FFT_PIPELINE[-1] and progress(module, "c"):
+        module.attributes[LOWERED_TO] = StringAttr(FFT_JOINS_AFTER)
     if is_next:
         module.attributes[LOWERED_TO] = StringAttr(each.name)
 
@@ -226,17 +253,23 @@ class LowerPass(ModulePass):
             check_choice(
                 "place to stop",
                 self.stop_after,
-                [*GRAPH_PIPELINE, *PIPELINES[self.backend], ARENA_PASS, *POINTS],
+                [*GRAPH_PIPELINE, *FFT_PIPELINE, *PIPELINES[self.backend], ARENA_PASS, *POINTS],
             )
 
     def steps(self, module: ModuleOp) -> dict[int, ModulePass]:
         """The passes that are still to run, by `position_after`. The target can always be set."""
         names, done = PIPELINES[self.backend], progress(module, self.backend)
         stop = position_after(self.stop_after or ARENA_PASS, self.backend)
-        left = [*_graph_passes_left(module), *names[max(done, 1) :]]
-        left += [ARENA_PASS] if has_graph(module) or _has_calls(module) else []
+        front = _graph_passes_left(module) or _fft_passes_left(module)
+        if _fft_passes_left(module) and (has_graph(module) or self.backend != "c"):
+            way_out = "for NumPy, and in a graph, use the operator fft."
+            raise ArgumentError(
+                "an fft.plan is lowered only to C, and apart from graphs", help=way_out
+            )
+        left = [*front, *names[max(done, 1) :]]
+        left += [ARENA_PASS] if front or _has_calls(module) else []
         positions = {position_after(name, self.backend): name for name in left}
-        first = {-len(GRAPH_PIPELINE) - 1 if has_graph(module) else 1: self._configured(names[0])}
+        first = {-len(GRAPH_PIPELINE) - 1 if front else 1: self._configured(names[0])}
         return first | {at: self._configured(name) for at, name in positions.items() if at <= stop}
 
     def _configured(self, name: str) -> ModulePass:
@@ -253,6 +286,7 @@ class LowerPass(ModulePass):
             apply_pass(each, ctx, op)
 
 
-def reading_passes(verify: bool = True) -> list[ModulePass]:
+def reading_passes(module: ModuleOp, verify: bool = True) -> list[ModulePass]:
     """What gives the loops of each function under its own schedule, for people to read."""
-    return [make_pass("cinn-check-bounds"), make_pass("cinn-apply-schedule", verify=verify)]
+    first: list[ModulePass] = [LowerPass(stop_after=GRAPH_PIPELINE[-1])] * has_graph(module)
+    return [*first, make_pass("cinn-check-bounds"), make_pass("cinn-apply-schedule", verify=verify)]

@@ -108,7 +108,7 @@ class _Listing:
             self.lines.append(f"{indent}{_accessed(op, op.value)} = {operands[0]}{extra}")
         elif isinstance(op, compute.LetOp):
             self.lines.append(f"{indent}let {op.variable.data} = {operands[0]}")
-        elif isinstance(op, loops.CallOp):
+        elif isinstance(op, loops.AnyCallOp):
             outputs, inputs = (", ".join(names.data) for names in (op.outputs, op.inputs))
             self.lines.append(f"{indent}{outputs} = {op.callee.data}({inputs})")
         elif isinstance(op, loops.PrefetchOp):

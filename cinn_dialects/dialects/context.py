@@ -6,6 +6,7 @@ from xdsl.context import Context
 from xdsl.dialects import arith, builtin, math
 
 from cinn_dialects.dialects.compute import Compute
+from cinn_dialects.dialects.fft import Fft
 from cinn_dialects.dialects.loops import Loops
 from cinn_dialects.dialects.mir import Mir
 from cinn_dialects.dialects.schedule import Schedule
@@ -13,6 +14,6 @@ from cinn_dialects.dialects.schedule import Schedule
 
 def new_context() -> Context:
     context = Context()
-    for dialect in (builtin.Builtin, arith.Arith, math.Math, Mir, Compute, Schedule, Loops):
+    for dialect in (builtin.Builtin, arith.Arith, math.Math, Mir, Fft, Compute, Schedule, Loops):
         context.load_dialect(dialect)
     return context

@@ -107,7 +107,8 @@ class FuncOp(FunctionOp):
 
     def callees(self) -> dict[str, FunctionOp]:
         """The functions that it calls, in the order of the module."""
-        names, found, op = {call.callee.data for call in self.calls}, [], self.prev_op
+        names = {op.callee.data for op in self.walk() if isinstance(op, AnyCallOp)}
+        found, op = [], self.prev_op
         while names and op is not None:
             found += [op] if isinstance(op, FunctionOp) and op.sym_name.data in names else []
             op = op.prev_op
@@ -115,6 +116,13 @@ class FuncOp(FunctionOp):
 
     def _verify_calls(self) -> None:
         callees, declared = self.callees(), {}
+        for op in (op for op in self.walk() if isinstance(op, CallAtOp)) if callees else ():
+            callee = callees.get(op.callee.data)
+            if not isinstance(callee, FuncOp) or (len(op.offsets.data), len(op.sizes.data)) != (
+                len(callee.buffers("input", "output")),
+                len(callee.sizes.data),
+            ):
+                invalid(op, f"gives {op.callee.data} other buffers or sizes than it takes")
         for op in self.body.ops if self.calls else ():
             if isinstance(op, BufferOp):
                 declared[op.buffer.data] = op
@@ -199,6 +207,7 @@ class BufferOp(HoldsWeight, Scoped):
             invalid(self, "can be zeroed only in registers")
         if self.space.data == "register" and any(extent.terms for extent in self.shape):
             invalid(self, "needs a constant shape to be in registers")
+        self.verify_contents()
 
 
 @irdl_op_definition
@@ -384,25 +393,46 @@ class UpdateOp(IRDLOperation, Scoped):
             invalid(self, f"needs a scalar term and a state of {parts} parts")
 
 
+class AnyCallOp(IRDLOperation, Scoped):
+    callee = prop_def(NameAttr)
+    inputs = prop_def(NamesAttr)
+    outputs = prop_def(NamesAttr)
+
+    def __init__(
+        self, callee: str, inputs: Iterable[str], outputs: Iterable[str], **others: Attribute
+    ) -> None:
+        buffers = {"inputs": NamesAttr(tuple(inputs)), "outputs": NamesAttr(tuple(outputs))}
+        super().__init__(properties={"callee": NameAttr(callee), **buffers, **others})
+
+
 @irdl_op_definition
-class CallOp(IRDLOperation, Scoped):
+class CallOp(AnyCallOp):
     """Runs an earlier function of the module, which sees each buffer in its own shape.
 
     The callee's sizes are the caller's of the same names, and `scratch` is its workspace.
     """
 
     name = "loops.call"
-    callee = prop_def(NameAttr)
-    inputs = prop_def(NamesAttr)
-    outputs = prop_def(NamesAttr)
     scratch = opt_prop_def(NameAttr)
 
     traits = traits_def(MemoryReadEffect(), MemoryWriteEffect(), HasParent(FuncOp))
     assembly_format = "$callee `` $inputs `->` $outputs (`using` $scratch^)? attr-dict"
 
-    def __init__(self, callee: str, inputs: Iterable[str], outputs: Iterable[str]) -> None:
-        buffers = {"inputs": NamesAttr(tuple(inputs)), "outputs": NamesAttr(tuple(outputs))}
-        super().__init__(properties={"callee": NameAttr(callee), **buffers})
+
+@irdl_op_definition
+class CallAtOp(AnyCallOp):
+    """Runs an earlier function that needs no workspace, on views that start at these `offsets`."""
+
+    name = "loops.call_at"
+    offsets = prop_def(IndicesAttr)
+    sizes = prop_def(IndicesAttr)
+
+    traits = traits_def(MemoryReadEffect(), MemoryWriteEffect())
+    assembly_format = "$callee `` $inputs `->` $outputs `at` $offsets `sizes` $sizes attr-dict"
+
+    def verify_(self) -> None:
+        if len(self.offsets.data) != len(buffers_of(self)):
+            invalid(self, "needs an offset for each buffer")
 
 
 @irdl_op_definition
@@ -472,8 +502,9 @@ def buffers_of(op: Operation) -> tuple[str, ...]:
     """The buffers that an op itself touches."""
     if isinstance(op, UpdateOp):
         return op.buffers.data
-    if isinstance(op, CallOp):
-        return (*op.inputs.data, *op.outputs.data, *([op.scratch.data] if op.scratch else []))
+    if isinstance(op, AnyCallOp):
+        scratch = [op.scratch.data] if isinstance(op, CallOp) and op.scratch else []
+        return (*op.inputs.data, *op.outputs.data, *scratch)
     return (op.buffer.data,) if isinstance(op, AccessOp) else ()
 
 
@@ -481,7 +512,7 @@ Loops = Dialect(
     "loops",
     [
         *(FuncOp, BufferOp, ForOp, LoadOp, StoreOp, UpdateOp, PrefetchOp, ThreadsOp, BarrierOp),
-        *(CallOp, GatherOp, ScatterOp, *vectors.OPS),
+        *(CallOp, CallAtOp, GatherOp, ScatterOp, *vectors.OPS),
     ],
     [TargetAttr],
 )

@@ -50,7 +50,7 @@ class Kernel:
         self.signature = signature
         self.source = source
         self.threads = threads or 1
-        self._entry = entry
+        self.entry = entry
         self._native = threads is not None
         self._explain = explain
         self._output_dtypes = [np.dtype(each.dtype.numpy) for each in signature.outputs]
@@ -128,9 +128,9 @@ class Kernel:
     def _run(self, call: _Call, inputs: list[np.ndarray], outputs: list[np.ndarray]) -> None:
         if self._native:
             pointers, scratch = map(_pointer, inputs + outputs), workspace.at_least(call.workspace)
-            status = self._entry(*pointers, *call.sizes, scratch, self.threads)
+            status = self.entry(*pointers, *call.sizes, scratch, self.threads)
         else:
-            status = self._entry(*inputs, *outputs, *call.sizes)
+            status = self.entry(*inputs, *outputs, *call.sizes)
         if status:
             raise self._failure(status, call)
 

@@ -65,8 +65,10 @@ class Compiler:
         words = [*([] if link else ["-c"]), "-x", "c", "-"]
         return self._threaded([*self.arguments(isa), *words], source, (), "#pragma omp" in source)
 
-    def link(self, objects: Sequence[bytes], isa: str, threaded: bool) -> bytes:
-        return self._threaded(self.arguments(isa), "", objects, threaded)
+    def link(self, source: str, objects: Sequence[bytes], isa: str, threaded: bool) -> bytes:
+        """A library of some objects, and of a source that does little but call them."""
+        command = [*self.arguments(isa), "-O1", "-x", "c", "-", "-x", "none"]
+        return self._threaded(command, source, objects, threaded)
 
     def _threaded(
         self, command: list[str], source: str, objects: Sequence[bytes], threaded: bool

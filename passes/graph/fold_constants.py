@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.pattern_rewriter import RewritePattern
 
-from cinn_dialects.backends.numpy.printer import load_numpy, print_numpy
-from cinn_dialects.dialects import loops, mir
+from cinn_dialects.dialects import mir
 from cinn_dialects.ops.instructs import function_of
 from cinn_dialects.passes.graph.editing import InstructPattern, is_view, known, meaning_of, replace
-from cinn_dialects.passes.pipelines import PIPELINES, run_passes
+from cinn_dialects.passes.graph.hoisting import Evaluate, evaluator
 from cinn_dialects.passes.rewriting import PatternPass
 
 # A result may be this much larger than its operands, or else it is cheaper to compute than to load.
@@ -22,7 +20,7 @@ _MOST_GROWTH, _ALWAYS_SMALL = 4, 1 << 16
 
 class FoldConstants(InstructPattern):
     def __init__(self) -> None:
-        self.functions: dict[Hashable, Callable[..., int]] = {}
+        self.functions: dict[Hashable, Evaluate] = {}
 
     def visit(self, op: mir.InstructOp) -> None:
         arrays = [array for operand in op.operands if (array := known(operand)) is not None]
@@ -45,12 +43,8 @@ class FoldConstants(InstructPattern):
     ) -> list[np.ndarray]:
         """Nothing, if a check fails. The model then reports that when it runs."""
         if (key := meaning_of(op)) not in self.functions:
-            run_passes(module := ModuleOp([function_of(op)]), PIPELINES["numpy"])
-            func = next(each for each in module.ops if isinstance(each, loops.FuncOp))
-            self.functions[key] = load_numpy(print_numpy(func))["ENTRY"]
-        results = [np.empty([e.const for e in type.shape], type.dtype.numpy) for type in types]
-        inputs = (np.asarray(array, order="C") for array in arrays)
-        return [] if self.functions[key](*inputs, *results) else results
+            self.functions[key] = evaluator(function_of(op))
+        return self.functions[key](arrays)
 
 
 @dataclass(frozen=True)

@@ -90,6 +90,8 @@ class SpareSmallCalls(Pattern[loops.ThreadsOp]):
     matches = loops.ThreadsOp
 
     def rewrite(self, op: loops.ThreadsOp, rewriter: PatternRewriter) -> None:
+        if op.worth:
+            return
         ops = weighted(op.body.block, middle_of_nest(op))
         statements = [each for each in ops if loops.buffers_of(each[0])]
         _, _, nest, _ = max(statements, key=lambda each: each[1], default=(op, 0, (), {}))

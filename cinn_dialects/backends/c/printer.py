@@ -156,6 +156,11 @@ class _Printer:
             self.threads(op)
         elif isinstance(op, loops.CallOp):
             self.call(op)
+        elif isinstance(op, loops.CallAtOp):
+            starts = zip(loops.buffers_of(op), map(code.indices.operand, op.offsets.data))
+            arguments = [f"{code.names.of('tensor', name)} + {start}" for name, start in starts]
+            arguments += map(code.indices.index, op.sizes.data)
+            self.line(f"{symbol_of(op.callee.data)}({', '.join(arguments)}, 0, 1);")
         elif isinstance(op, loops.BarrierOp):
             self.line("#pragma omp barrier")
         else:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from math import ceil, lcm
 
+from cinn_dialects.passes.choices import how_many, whether
 from cinn_dialects.passes.schedule.auto.groups import ENOUGH_REUSE, Group, Member, follow
 from cinn_dialects.passes.schedule.auto.nests import WORTH_THREADS, Draft, Loop, is_even, iterations
 from cinn_dialects.passes.schedule.auto.packing import Copy
@@ -26,7 +27,10 @@ class GroupScheduler:
         self.target = group.root.work.target
         self.draft = self._draft(self.root)
         worth = sum(each.work.cycles for each in self.everyone) >= WORTH_THREADS
-        self.threads = self.target.threads if worth or self.root.work.unbounded else 1
+        worth = whether(
+            self.root.work.name, "group_threads", worth or bool(self.root.work.unbounded)
+        )
+        self.threads = self.target.threads if worth else 1
         self.depth = min([group.depth, *(at + 1 for member in self.members for at in member.halos)])
         # With a stencil in it, a group of rows runs one row at a time through rolling windows.
         self.rolling = any(m.halos for m in self.members) and len(self.root.axes) > self.depth
@@ -62,7 +66,7 @@ class GroupScheduler:
         row = draft.loops.pop(self.root.axes[-1])
         share = ceil(row.extent / (1 if is_even(iterations(outer), self.threads) else self.threads))
         if self.rolling:
-            rows = _STRIP if row.symbolic else share
+            rows = how_many(self.root.work.name, "strip", _STRIP if row.symbolic else share, share)
         else:
             rows = self._block_rows(_MOST_ROWS << 20 if row.symbolic else share)
         # The members need a loop to stand in, even if it runs once.
@@ -102,7 +106,8 @@ class GroupScheduler:
         if operands:
             fewest = _FEWEST_ROWS_FAR if operands > self.target.l2 // 2 else _FEWEST_ROWS_NEAR
             rows = max(rows, fewest, min(self.target.l2 // 8 // max(written, 1), _MOST_ROWS))
-        return min(max(ceil(rows / multiple), 1) * multiple, most)
+        rows = min(max(ceil(rows / multiple), 1) * multiple, most)
+        return how_many(self.root.work.name, "rows", rows, most, multiple)
 
     def _parallelize(self, outer: list[Loop], copy_depths: list[int]) -> tuple[int, list[str]]:
         """How many loops may be fused into the parallel one, and the name at each depth after."""

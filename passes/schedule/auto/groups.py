@@ -11,6 +11,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from cinn_dialects.dialects.index import Atom, Index
+from cinn_dialects.passes.choices import choose, whether
 from cinn_dialects.passes.schedule.auto.work import Read, Work
 from cinn_dialects.passes.schedule.plan import Plan
 
@@ -145,6 +146,8 @@ def _joining(plan: Plan, group: Group, work: Work, readers: list[str]) -> Member
     root = group.root
     # The root's last axis is left to its lanes, and nothing slides along any but the deepest loop.
     del member.axes[max(len(root.axes) - 1, 1) :]
+    deepest = len(member.axes)
+    del member.axes[choose(work.name, "depth", deepest, lambda: range(1, deepest)) :]
     del member.axes[min(member.halos, default=len(member.axes)) + 1 :]
     member.halos &= set(range(len(member.axes)))
     if not member.axes:
@@ -154,7 +157,8 @@ def _joining(plan: Plan, group: Group, work: Work, readers: list[str]) -> Member
         if not whole or (len(member.axes) > 1 and root.work.symbolic):
             return None
     stays_near = member.row_bytes <= _LARGEST_ROW_IN_CACHES * work.target.l2
-    return member if stays_near and _keeps_reuse(plan, group, member) else None
+    pays = stays_near and _keeps_reuse(plan, group, member)
+    return member if whether(work.name, "join", pays) else None
 
 
 def _keeps_reuse(plan: Plan, group: Group, member: Member) -> bool:

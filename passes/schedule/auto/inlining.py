@@ -7,6 +7,7 @@ from collections.abc import Collection
 from xdsl.ir import Operation
 
 from cinn_dialects.dialects import compute
+from cinn_dialects.passes.choices import whether
 from cinn_dialects.passes.loops.shuffles import MOST_SHUFFLED_VECTORS
 from cinn_dialects.passes.schedule.auto.work import Work, cost_of
 from cinn_dialects.passes.schedule.handles import Schedule
@@ -32,7 +33,8 @@ def inline_stages(schedule: Schedule, free: Collection[Nest], target: Target) ->
         movable = nest in free and nest.name not in plan.outputs and not plan.is_recurrence(nest)
         if movable and all(each in free for each in consumers):
             work, *readers = (Work(plan, each, target) for each in (nest, *consumers))
-            if all(_fits(work, reader, plan) for reader in readers) and _is_cheaper(work, readers):
+            fits = all(_fits(work, reader, plan) for reader in readers)
+            if fits and whether(nest.name, "inline", _is_cheaper(work, readers)):
                 schedule[nest.name].compute_inline()
     for nest in plan.live_nests():
         producer = plan.elementwise_producer(nest) if nest in free else None
@@ -40,7 +42,8 @@ def inline_stages(schedule: Schedule, free: Collection[Nest], target: Target) ->
             continue
         epilogue, reduction = Work(plan, nest, target), Work(plan, producer, target)
         cheap = epilogue.result_cost + reduction.result_cost <= _CHEAP_EPILOGUE
-        if not plan.is_recurrence(producer) and (cheap or not reduction.is_contraction):
+        pays = cheap or not reduction.is_contraction
+        if whether(nest.name, "epilogue", pays, not plan.is_recurrence(producer)):
             schedule[nest.name].reverse_compute_inline()
 
 

@@ -6,6 +6,7 @@ from math import ceil
 
 from cinn_dialects.dialects.conditions import surroundings
 from cinn_dialects.dialects.index import var
+from cinn_dialects.passes.choices import choose, how_many, whether
 from cinn_dialects.passes.loops.shuffles import MOST_SHUFFLED_VECTORS
 from cinn_dialects.passes.loops.widen_sums import LONGEST_NARROW_SUM
 from cinn_dialects.passes.schedule.auto.nests import WORTH_THREADS, Draft, Loop, iterations
@@ -37,6 +38,7 @@ def schedule_map(draft: Draft, axes: list[str]) -> list[Copy]:
     if not axes:
         return []
     axis = min(reversed(axes), key=lambda each: cycles_with_lanes_along(draft, each, axes))
+    axis = choose(work.name, "lanes", axis, lambda: axes)
     copies = [pack(draft, read, axis) for read in one_for_each_tensor(_to_pack(draft, axis))]
     if (rows := _transposed_axis(draft, axis, axes)) is None:
         _schedule_lanes(draft, axis, axes)
@@ -58,25 +60,42 @@ def _schedule_lanes(draft: Draft, axis: str, axes: list[str]) -> None:
     for loop in (draft.loops[each] for each in axes[at + 1 :]):
         if loop.extent <= _LONGEST_UNROLLED and not loop.symbolic:
             draft.stage.unroll(loop.name)
+    # Rows side by side share the loads that a stencil makes for both.
+    together = choose(
+        work.name,
+        "together",
+        1,
+        lambda: (2, 4) if outer and _is_free(draft, outer[-1], axis) else (),
+    )
+    if together > 1:
+        tiles, row = draft.split(outer.pop(), together, "tile row")
+        steps, inner = draft.split(inner, work.lanes, "vector lane")
+        draft.reorder([*tiles, *steps, row, inner])
+        draft.stage.unroll(row.name)
+        outer += tiles
     draft.stage.vectorize(inner.name)
     draft.parallelize(outer)
 
 
+def _is_free(draft: Draft, loop: Loop, lanes: str) -> bool:
+    """Whether a whole loop may move inside that of the lanes, the last of a plain map."""
+    work = draft.work
+    plain = lanes == work.spatial[-1] and all(read.tensor != work.name for read in work.reads)
+    return plain and loop.axis != lanes and loop.extent >= 4
+
+
 def _schedule_transposition(draft: Draft, rows: str, columns: str, outer: list[Loop]) -> list[Copy]:
-    work, block = draft.work, draft.work.lanes * _SQUARES_IN_A_BLOCK
+    work = draft.work
+    block = work.lanes * how_many(work.name, "squares", _SQUARES_IN_A_BLOCK, 16)
     reads = [r for r in work.reads if r.stride(rows) == 1 and r.stride(columns) not in (0, 1)]
     # Rows that are a large power of two apart share a few cache sets, so they are written whole,
     # from a block that is transposed apart. An unknown length is often such a power.
     inside = work.spatial[work.spatial.index(rows) + 1 :]
     row_bytes = work.count(inside) * work.nest.stage.dtype.bytes
     plain = all(draft.loops[axis].name == axis for axis in (rows, columns)) and not work.nest.layout
-    staged = (
-        (row_bytes % _ALIASING_BYTES == 0 or not work.unbounded.isdisjoint(inside))
-        and plain
-        and not work.blocked
-        and work.extents[rows] > block
-    )
-    staged &= all(can_pack(work, read, columns) for read in reads)
+    aliases = row_bytes % _ALIASING_BYTES == 0 or not work.unbounded.isdisjoint(inside)
+    plain &= not work.blocked and all(can_pack(work, read, columns) for read in reads)
+    staged = whether(work.name, "staged", aliases, plain and work.extents[rows] > block)
     extents = dict.fromkeys(work.extents, 1) | {rows: block, columns: block * (2 if staged else 1)}
     squares: list[Loop] = []
     inner: list[Loop] = []

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from math import ceil, prod
 
 from cinn_dialects.dialects.scoping import Namer
+from cinn_dialects.passes.choices import whether
 from cinn_dialects.passes.schedule.auto.work import Work
 from cinn_dialects.passes.schedule.handles import Stage
 
@@ -41,7 +42,9 @@ class Draft:
 
     @staticmethod
     def of(stage: Stage, work: Work, threaded: bool) -> Draft:
-        worth = work.unbounded or work.cycles >= WORTH_THREADS
+        worth = bool(work.unbounded) or work.cycles >= WORTH_THREADS
+        in_doubt = threaded and not work.unbounded and 1 / 16 < work.cycles / WORTH_THREADS < 16
+        worth = whether(work.name, "threads", worth) if in_doubt else worth
         threads = work.target.threads if threaded and worth else 1
         symbolic, unbounded = work.symbolic - work.blocked, work.unbounded - work.blocked
         loops = {a: Loop(a, a, n, a in symbolic, a in unbounded) for a, n in work.extents.items()}

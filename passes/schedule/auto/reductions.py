@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from math import ceil
 
+from cinn_dialects.passes.choices import choose, how_many, whether
 from cinn_dialects.passes.schedule.auto.nests import LONGEST_RUN, Draft, Loop, is_even, iterations
 from cinn_dialects.passes.schedule.auto.packing import (
     Copy,
@@ -55,7 +56,8 @@ class _Builder:
         """Splits the outermost of these loops among the threads, if the results are too few."""
         threads = self.draft.threads
         deep = loops and loops[0].extent >= 4 * threads
-        if threads == 1 or not deep or is_even(tasks, threads) or tasks > 4 * threads:
+        few = not is_even(tasks, threads) and tasks <= 4 * threads
+        if not whether(self.work.name, "share_terms", few, threads > 1 and bool(deep)):
             return []
         shares, loops[0] = self.draft.split_outer(loops[0], threads)
         self.stage.parallel(shares[0].name)
@@ -112,6 +114,7 @@ class _AlongSpace(_Builder):
         along = [read for read in self.work.term_reads if tile.axis in read.axes]
         self.packed = one_for_each_tensor([*tile.packed, *filter(self._is_worth_packing, along)])
         self.streaming = not self.packed and any(map(self._is_streamed, along))
+        self.streaming = whether(self.work.name, "stream", True, self.streaming)
         self.contraction = bool(self.rows or self.packed)
 
     def build(self) -> list[Copy]:
@@ -191,14 +194,14 @@ class _AlongSpace(_Builder):
         return self.work.count(read.axes & {self.tile.axis, *self.work.reducing}) * read.bytes
 
     def _is_worth_packing(self, read: Read) -> bool:
-        shared = self.rows and self.rows[0].axis not in read.axes
-        return bool(
-            shared
-            and iterations(self.row_tiles) / pack_share(self.work, read) >= _TILES_TO_PACK
+        shared = bool(self.rows) and self.rows[0].axis not in read.axes
+        pays = (
+            iterations(self.row_tiles) / pack_share(self.work, read) >= _TILES_TO_PACK
             and self._term_stride(read) > 2 * self.width * read.bytes
             and self._matrix_bytes(read) > self.work.target.l1
-            and can_pack(self.work, read, self.tile.axis)
         )
+        possible = shared and can_pack(self.work, read, self.tile.axis)
+        return whether(self.work.name, f"pack_{read.tensor}", pays, possible)
 
     def _is_streamed(self, read: Read) -> bool:
         """Whether a tile would walk down the columns of a large operand that is read in place."""
@@ -217,12 +220,11 @@ class _AlongSpace(_Builder):
             and not self.streaming
             and self.work.row_axis is None
         )
-        return bool(
-            tiled
-            and self.tile.axis not in read.axes
-            and read.stride(self.rows[0].axis) == 1
-            and self._term_stride(read) >= 1024
-            and can_pack(self.work, read, self.rows[0].axis)
+        if not tiled or self.tile.axis in read.axes or read.stride(self.rows[0].axis) != 1:
+            return False
+        possible = can_pack(self.work, read, self.rows[0].axis)
+        return whether(
+            self.work.name, f"turn_{read.tensor}", self._term_stride(read) >= 1024, possible
         )
 
     def _unroll_windows(self) -> list[Loop]:
@@ -231,9 +233,12 @@ class _AlongSpace(_Builder):
         windows: list[Loop] = []
         # Each tail of a symbolic tile is one more copy of the unrolled code.
         cost *= 4 if self.rows and self.work.unbounded & {self.tile.axis, self.rows[0].axis} else 1
+        largest = _LARGEST_WINDOW_COST
+        if self.terms and self.terms[-1].extent <= _LARGEST_WINDOW:
+            largest = choose(self.work.name, "window", largest, lambda: (0, 4 * largest))
         while self.terms and not self.terms[-1].symbolic:
             count = iterations([self.terms[-1], *windows])
-            if count > _LARGEST_WINDOW or count * cost > _LARGEST_WINDOW_COST:
+            if count > _LARGEST_WINDOW or count * cost > largest:
                 break
             windows.insert(0, self.terms.pop())
             self.stage.unroll(windows[0].name)
@@ -251,6 +256,12 @@ class _AlongSpace(_Builder):
             limit = min(limit, self.work.target.l1 // 3 // CACHE_LINE)
         if self.streaming:
             limit = _STREAMS if self.rows else _STREAMS // 2
+        # No longer than this, so that a sum stays as accurate.
+        longest = min(
+            _DEEPEST_BLOCK if self.contraction else LONGEST_RUN, iterations(terms + inner)
+        )
+        if not any(loop.symbolic for loop in terms):
+            limit = how_many(self.work.name, "terms", min(limit, longest), longest)
         while terms and not terms[-1].unbounded and iterations([terms[-1], *inner]) <= limit:
             inner.insert(0, terms.pop())
         if terms and (room := limit // iterations(inner)) > 1:
@@ -296,6 +307,8 @@ class _AlongSpace(_Builder):
             size = most
         elif any(loop.symbolic for loop in self.column_tiles):
             parts, size = (threads if rows >= 4 * threads else 1), min(most, _SYMBOLIC_PANELS)
+        parts = choose(self.work.name, "parts", parts, lambda: range(1, min(2 * threads, rows) + 1))
+        size = how_many(self.work.name, "panels", size, columns)
         cuts: list[Loop] = []
         if self.row_tiles:
             cuts, rest = draft.split_outer(self.row_tiles[0], parts)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from math import ceil, prod
 
 from cinn_dialects.dialects.index import Index
+from cinn_dialects.passes.choices import how_many
 from cinn_dialects.passes.loops.estimates import typical
 from cinn_dialects.passes.schedule.auto.maps import schedule_map
 from cinn_dialects.passes.schedule.auto.nests import Draft
@@ -39,7 +40,7 @@ def _prefetch_rows(draft: Draft, read: Read) -> None:
     if not keys or not plain or row_bytes > 4096 or any(loop.kind == "vector" for loop in picking):
         return
     extents = nest.extents({axis: Index.of(extent) for axis, extent in work.extents.items()})
-    distance = min(_ROWS_AHEAD, 8192 // row_bytes)
+    distance = how_many(work.name, "ahead", min(_ROWS_AHEAD, 8192 // row_bytes), 256)
     for loop in reversed(picking):
         if extents[loop].const > 4 * distance or loop is picking[0]:
             return draft.stage.prefetch(read.tensor, loop.name, distance)

@@ -6,12 +6,14 @@ along a reduction axis, as in a dot product; up to two spatial axes are unrolled
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import combinations, product
 from math import ceil, log2, prod
 
 from cinn_dialects.dialects import reductions
+from cinn_dialects.passes.choices import choose
 from cinn_dialects.passes.schedule.auto.nests import Draft
 from cinn_dialects.passes.schedule.auto.packing import can_pack, load_cost, pack_share, reuse
 from cinn_dialects.passes.schedule.auto.work import Read, Work
@@ -22,6 +24,7 @@ _LARGEST_UNROLLED_COST, _LARGEST_UNROLLED_SIZE = 200, 400
 # Each row of a tile takes an address register and a way of the first cache.
 _MOST_ROWS_OF_ONE_VECTOR, _MOST_ROWS, _MOST_ROWS_BY_ROWS = 12, 8, 6
 _MOST_VECTORS, _MOST_CHAINS = 8, 4
+_TILES_TO_TRY = 16
 # A cheap reduction waits for memory, which serves one long row better than several.
 _SEVERAL_STREAMS = 1.25
 
@@ -36,6 +39,11 @@ class Tile:
     # The reads that are copied first, so that they are contiguous along `axis`.
     packed: tuple[Read, ...]
     cycles: float
+
+    def __str__(self) -> str:
+        return " x ".join(
+            f"{size} {axis}" for axis, size in (*self.unrolled, (self.axis, self.vectors))
+        )
 
 
 def _copies(axes: frozenset[str], sizes: Mapping[str, int]) -> int:
@@ -167,4 +175,14 @@ def best_tile(draft: Draft) -> Tile:
     if all(extents[axis] < work.lanes for axis in axes):
         axes = list(extents)
     tiles = (tile for axis in dict.fromkeys(axes) for tile in _Model(work, axis, extents).tiles())
-    return min(tiles, key=lambda tile: tile.cycles)
+    ranked = sorted(tiles, key=lambda tile: tile.cycles)
+
+    def others() -> Iterator[Tile]:
+        """The best few of each form, since the model knows least about how forms compare."""
+        seen: Counter[object] = Counter()
+        for rank, tile in enumerate(ranked):
+            seen[form := (tile.axis, *dict(tile.unrolled))] += 1
+            if tile.cycles < 4 * ranked[0].cycles and (rank < _TILES_TO_TRY or seen[form] <= 4):
+                yield tile
+
+    return choose(work.name, "tile", ranked[0], others)

@@ -1,0 +1,1 @@
+"""Passes on `fft` plans, and the code of their leaves."""
