@@ -33,7 +33,8 @@ class Operator:
 
     @property
     def is_foreign(self) -> bool:
-        return any(not each.__module__.startswith(__package__) for each in self.formulas.values())
+        modules = (getattr(each, "func", each).__module__ for each in self.formulas.values())
+        return any(not module.startswith(__package__) for module in modules)
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -138,6 +139,23 @@ def operator(
         return formula
 
     return register(formula) if formula else register
+
+
+class UnsuitableError(ArgumentError):
+    """What a kernel's formula raises for operands or attributes that it is not meant for."""
+
+    def __init__(self) -> None:
+        super().__init__("this kernel is not for such operands and attributes")
+
+
+def kernel(op_type: str, name: str) -> Callable[[_FormulaT], _FormulaT]:
+    """Registers another formula for an operator, which is picked where it is estimated faster."""
+
+    def register(formula: _FormulaT) -> _FormulaT:
+        (_OPERATORS.get(op_type) or find(op_type)).formulas[name] = formula
+        return formula
+
+    return register
 
 
 @cache

@@ -13,7 +13,7 @@ from typing import Any
 
 from cinn_dialects.dialects.index import ONE, Facts, Index, Spelling
 from cinn_dialects.errors import ShapeError, TypingError
-from cinn_dialects.lang.expr import Expr, as_expr, counted, typed
+from cinn_dialects.lang.expr import Expr, as_expr, cast, counted, select, typed
 from cinn_dialects.lang.tensor import Tensor, default_axis_names, define
 
 Size = Index | int
@@ -175,3 +175,16 @@ def literal(value: Any, like: Tensor) -> Expr:
     """A number in a tensor's type."""
     assert like.element is not None
     return typed(as_expr(like.element.rounded(value)), like.element)
+
+
+def table(rows: Any, dtype: str) -> Tensor:
+    """A small matrix of numbers. Being a stage that reads nothing, it is computed at build time."""
+
+    def element(i: Any, j: Any) -> Expr:
+        value = cast(0, dtype)
+        for row, numbers in enumerate(rows):
+            for column, number in ((c, n) for c, n in enumerate(numbers) if n):
+                value = select((i == row) & (j == column), cast(float(number), dtype), value)
+        return value
+
+    return stage([len(rows), len(rows[0])], element, "table")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -106,4 +107,5 @@ def hoist(func: compute.FuncOp, constant: Sequence[bool]) -> Hoisted:
         build.insert(compute.InputOp(stage.tensor.data, stage.shape, stage.dtype))
     for stage in stages:
         erase(stage)
-    return Hoisted([number for number in _prune(func) if number < count], sources, evaluator(early))
+    kept, lowered = [number for number in _prune(func) if number < count], cache(lambda: evaluator(early))
+    return Hoisted(kept, sources, lambda arrays: lowered()(arrays))

@@ -97,6 +97,7 @@ def _packing(
             terms |= dict.fromkeys(other.subscripts.data[axis].vars & terms.keys(), depth)
     along = subscripts.index(lanes[0])
     block = own.block or _block_for(weight.shape[along], weight.dtype, target)
+    block = block if _is_shared(lanes[0], stage, read) or own.block else 0
     block = block if weight.shape[along] % (block or 1) == 0 else 0
 
     def depth_of(axis: int) -> float:
@@ -105,6 +106,12 @@ def _packing(
         return max((terms[each] for each in subscripts[axis].vars & terms.keys()), default=-1)
 
     return Layout.of(sorted(range(len(subscripts)), key=depth_of), along, block)
+
+
+def _is_shared(lane: Index, stage: compute.StageOp, weight: compute.ReadOp) -> bool:
+    """Whether the other operand is the same in all lanes. A depthwise product needs no panels."""
+    others = (read for read in stage.reads if read is not weight and read.parent is weight.parent)
+    return not any(lane.vars & each.vars for read in others for each in read.subscripts.data)
 
 
 def _innermost_last(layout: Layout, rank: int) -> list[int]:
@@ -118,10 +125,13 @@ def _in_precision(type: Type, precision: str) -> Type:
 
 
 def _image_layouts(func: compute.FuncOp, family: str, target: Target) -> dict[str, Layout]:
-    ordered = any(is_recurrence(stage) or stage.buffer for stage in func.stages)
+    """A stage in between is an image if it has the rank and the channels of an argument."""
+    tensors, ordered = func.tensors, any(is_recurrence(s) or s.buffer for s in func.stages)
+    arguments = [*func.inputs, *(tensors[name] for name in func.outputs.data)]
+    images = {(len(each.shape), each.shape[:2]) for each in arguments if not ordered}
     return {
-        name: PLAIN if ordered else layout_in(family, tensor.shape, tensor.dtype, target)
-        for name, tensor in func.tensors.items()
+        name: layout_in(family if (len(t.shape), t.shape[:2]) in images else "plain", t.shape, t.dtype, target)
+        for name, t in tensors.items()
     }
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import NamedTuple
 
 from xdsl.ir import SSAValue
@@ -20,6 +21,9 @@ from cinn_dialects.dialects.mir_attributes import Kernel, KernelsAttr, Type
 from cinn_dialects.dialects.places import BLOCKED, Place
 from cinn_dialects.errors import ArgumentError, located
 from cinn_dialects.passes.graph.editing import is_view, meaning_of, operator_of
+from cinn_dialects.dialects.index import product
+from cinn_dialects.ops.registry import UnsuitableError
+from cinn_dialects.passes.graph.hoisting import hoist
 from cinn_dialects.passes.graph.kernels import (
     Interface,
     formulas_of,
@@ -34,11 +38,11 @@ from cinn_dialects.passes.rewriting import Pattern, PatternPass
 from cinn_dialects.passes.schedule.auto.estimate import cycles_of
 from cinn_dialects.target import Target
 
-_LAYOUTS = (BLOCKED, "NHWC", "plain")
+_LAYOUTS = ("NHWC", BLOCKED, "plain")
 # Each place is this much worse than the one before it in the list.
 _PREFERENCE = 1.03
-# In cycles: starting a kernel, and moving a byte to another layout.
-_START, _CONVERSION = 3000, 0.25
+# In cycles: starting a kernel, moving a byte to another layout, and fetching one of a weight.
+_START, _CONVERSION, _WEIGHT = 3000, 0.25, 0.1
 
 
 class _Choice(NamedTuple):
@@ -65,22 +69,36 @@ def _choices(op: mir.InstructOp, valid: Sequence[Place], target: Target) -> list
     kernels = [Kernel(name, place) for place in _places_for(op, valid) for name in formulas_of(op)]
     found: dict[Hashable, Kernel] = {}
     for kernel in op.valid_kernels[:1] or kernels:
-        interface = interface_of(op, kernel, target)
+        try:
+            interface = interface_of(op, kernel, target)
+        except UnsuitableError:
+            if op.kernels:
+                raise
+            continue
         activations = [t for t, v in zip(interface.operands, op.operands) if not is_weight(v)]
         if not op.kernels and not any(t.layout.order for t in (*activations, *interface.results)):
             kernel = kernel._replace(
                 place=Place(kernel.place.target, kernel.place.precision, "plain")
             )
         found.setdefault((kernel.name, interface), kernel)
-    choices = []
-    for rank, ((_, interface), kernel) in enumerate(found.items()):  # type: ignore[misc]
+    choices, ranks = [], {place: rank for rank, place in enumerate(_places_for(op, valid))}
+    for (_, interface), kernel in found.items():  # type: ignore[misc]
         cycles = 0.0
         if len(found) > 1 and not is_view(op):
-            func = kernel_function(op, kernel, interface, target)
-            fit_axes(func, target.vector_bytes // 4)
-            cycles = cycles_of(func, target)
+            cycles = _cycles(op, kernel, interface, target)
+        rank = ranks.get(kernel.place, len(ranks))
         choices.append(_Choice(kernel, interface, cycles * _PREFERENCE**rank))
     return choices
+
+
+def _cycles(op: mir.InstructOp, kernel: Kernel, interface: Interface, target: Target) -> float:
+    func, weights = kernel_function(op, kernel, interface, target), [*map(is_weight, op.operands)]
+    kept = hoist(func, weights).kept
+    fit_axes(func, target.vector_bytes // 4)
+    # Weights come from further away than anything else, since a model has so many.
+    far = (each for each, number in zip_longest(func.inputs, kept) if number is None or weights[number])
+    streamed = sum(typical(product(each.shape)) * each.dtype.bytes for each in far)
+    return cycles_of(func, target) + streamed * _WEIGHT
 
 
 def _conversion(value: SSAValue, given: Type, wanted: Type) -> float:

@@ -7,6 +7,8 @@ moves an element of an input or output, so a caller's buffers may keep their own
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import TypeVar
 
 from xdsl.ir import Operation
 
@@ -19,6 +21,7 @@ from cinn_dialects.dialects.scoping import Namer, variables_in
 from cinn_dialects.passes.loops.estimates import typical
 from cinn_dialects.passes.rewriting import substitute
 
+_T = TypeVar("_T")
 Reshape = Callable[[Sequence[Index]], Sequence[Index]]
 
 
@@ -150,10 +153,7 @@ def _pairs_that_follow(func: compute.FuncOp, root: str, at: int) -> dict[str, in
                 continue
             if not isinstance(op, compute.ReadOp) or op.tensor == stage.tensor:
                 return {}
-            # Broadcasting reads element 0 of an axis of one.
-            units = {axis.name: ZERO for axis in axes if axis.extent == 1}
-            given = [index.substitute(units) for index in op.subscripts.data]
-            wanted = [var(axis.name).substitute(units) for axis in axes]
+            given, wanted = list(op.subscripts.data), [var(axis.name) for axis in axes]
             shape = tensors[op.tensor.data].shape
             places = [
                 place
@@ -185,26 +185,35 @@ def order_sums(func: compute.FuncOp) -> None:
                     for name in subscript.vars
                 }
                 order = sorted(
-                    op.axes.data, key=lambda a: (a.extent != 1, -strides.get(a.name, 1 << 62))
+                    op.axes.data, key=lambda a: -strides.get(a.name, 1 << 62)
                 )
                 op.axes = AxesAttr(tuple(order))
 
 
-def align_units(func: compute.FuncOp) -> None:
-    """Reads an axis of one element by the reader's own such axis, so that the two line up."""
-    shapes = {name: tensor.shape for name, tensor in func.tensors.items()}
-    for stage in (stage for stage in func.stages if not is_recurrence(stage)):
-        for read in stage.reads:
-            if len(shape := shapes[read.tensor.data]) == len(stage.shape):
-                axes = zip(read.subscripts.data, shape, stage.axes.data)
-                aligned = (
-                    var(a.name) if at == 0 and n == a.extent == 1 else at for at, n, a in axes
-                )
-                read.subscripts = IndicesAttr(tuple(aligned))
+def drop_units(func: compute.FuncOp) -> None:
+    """Leaves out the axes of one element, so that tensors that differ only by such axes line up."""
+    for op in [op for op in func.walk() if isinstance(op, compute.StageOp | compute.ReduceOp)]:
+        units = [axis for axis in op.axes.data if axis.extent == 1]
+        substitute(op, dict.fromkeys((axis.name for axis in units), ZERO))
+        if isinstance(op, compute.ReduceOp):
+            op.axes = AxesAttr(tuple(a for a in op.axes.data if a not in units) or op.axes.data[:1])
+    _simplify(func)
+    for name, tensor in func.tensors.items():
+        reads = [read.subscripts.data for read in _reads_of(func, name)]
+        kept = [at for at, n in enumerate(tensor.shape) if n != 1 or any(r[at] != 0 for r in reads)]
+        _move_reads(func, name, partial(_picked, kept))
+        if isinstance(tensor, compute.InputOp):
+            tensor.extents = IndicesAttr(_picked(kept, tensor.shape))
+        else:
+            tensor.axes = AxesAttr(_picked(kept, tensor.axes.data))
+
+
+def _picked(places: Sequence[int], items: Sequence[_T]) -> tuple[_T, ...]:
+    return tuple(items[place] for place in places)
 
 
 def fit_axes(func: compute.FuncOp, lanes: int) -> None:
+    drop_units(func)
     split_axes(func, lanes)
     order_sums(func)
     merge_axes(func)
-    align_units(func)

@@ -69,7 +69,7 @@ def _group_size(channels: Index, groups: int) -> int:
     return count // groups
 
 
-def _biased(sums: Tensor, bias: Tensor | None) -> Tensor:
+def biased(sums: Tensor, bias: Tensor | None) -> Tensor:
     if bias is None:
         return sums
     same(with_rank(bias, 1, 1)[0], sums.extents[1], "the bias and the output channels")
@@ -101,7 +101,7 @@ def conv(
         first = m // outputs * depth if groups > 1 else 0
         return reduce("sum", source[n, c + first, *cells] * w[m, c, *offsets], [c, *offsets])
 
-    return _biased(stage([batch, filters, *counts(axes)], element, "sums"), bias)
+    return biased(stage([batch, filters, *counts(axes)], element, "sums"), bias)
 
 
 @operator
@@ -182,4 +182,4 @@ def conv_transpose(
         where = all_of([test for tap in taps for test in tap.tests])
         return reduce("sum", pixel * weight, [c, *(tap.axis for tap in taps)], where)
 
-    return _biased(stage([batch, outputs * groups, *shape], element, "sums"), bias)
+    return biased(stage([batch, outputs * groups, *shape], element, "sums"), bias)

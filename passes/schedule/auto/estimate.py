@@ -5,6 +5,7 @@ from __future__ import annotations
 from cinn_dialects.dialects import compute
 from cinn_dialects.passes.schedule.auto.maps import cycles_with_lanes_along
 from cinn_dialects.passes.schedule.auto.nests import Draft, iterations
+from cinn_dialects.passes.schedule.auto.reductions import fuse_steady_axes
 from cinn_dialects.passes.schedule.auto.tiles import best_tile
 from cinn_dialects.passes.schedule.auto.work import Work
 from cinn_dialects.passes.schedule.handles import Schedule
@@ -20,7 +21,7 @@ def cycles_of(func: compute.FuncOp, target: Target) -> float:
         if schedule.plan.is_recurrence(nest) or work.formula.scatter_keys:
             total += work.cycles
         elif work.reducing:
-            draft.fuse_contiguous(work.reducing)
+            fuse_steady_axes(draft)
             total += best_tile(draft).cycles
         else:
             draft.fuse_contiguous(work.spatial)

@@ -179,7 +179,8 @@ def _keeps_reuse(plan: Plan, group: Group, member: Member) -> bool:
             for read in each.work.shared_operands(axis):
                 # An operand that is reused enough along the axes inside a block loses nothing.
                 inside = set(each.work.spatial) - set(each.axes[:depth]) - read.axes
-                costly = at < depth - 1 or member.halos or each.bytes_of(read, at) > limit
+                size = each.bytes_of(read, at)
+                costly = size > (each.work.target.l1 if at < depth - 1 or member.halos else limit)
                 if costly and each.work.count(inside) < ENOUGH_REUSE:
                     return False
     return True

@@ -53,6 +53,11 @@ def _fits(work: Work, reader: Work, plan: Plan) -> bool:
     )
     if work.symbolic.intersection(work.reducing) or work.count(work.reducing) > longest:
         return False
+    # A contraction shares its loads in a tile of its own, which a short reader's cannot replace.
+    nested = any(read.repeats > 1 for read in reader.reads if read.tensor == work.name)
+    is_short = reader.reducing and reader.count(reader.reducing) <= _SHORT_REDUCTION
+    if work.is_contraction and (nested or (is_short and not reader.symbolic)):
+        return False
     if sum(1 for each in (work, reader) for _ in each.nest.stage.walk()) > _LARGEST_FORMULA:
         return False
     # A stage that brings the rows of some reductions together stays, so that they can run by rows.

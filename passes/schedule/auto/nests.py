@@ -97,7 +97,8 @@ class Draft:
             run.append(axis)
             if inner is None or not self.work.is_contiguous(axis, inner):
                 if len(run) > 1:
-                    self.loops[axis] = self.fuse([self.loops.pop(each) for each in run], "flat")
+                    fused = self.fuse([self.loops.pop(each) for each in run], "flat")
+                    self.loops[axis] = replace(fused, axis=axis)
                 run = []
 
     def parallelize(self, loops: Sequence[Loop]) -> Loop | None:

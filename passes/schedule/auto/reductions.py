@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import groupby
 from math import ceil
 
 from cinn_dialects.passes.choices import choose, how_many, whether
@@ -29,13 +30,27 @@ _LARGEST_WINDOW_COST = 110
 _TILES_TO_PACK = 6
 _ROW_TILES_IN_A_COPY = 16
 _SYMBOLIC_PANELS = 4
+_CROSSING = 0.3
 
 
 def schedule_reduction(draft: Draft) -> list[Copy]:
     """Gives the copies that it made, which still need loops, and in a group a place."""
-    draft.fuse_contiguous(draft.work.reducing)
+    fuse_steady_axes(draft)
     tile = best_tile(draft)
     return (_AlongSpace if tile.axis in draft.work.spatial else _AlongTerms)(draft, tile).build()
+
+
+def fuse_steady_axes(draft: Draft) -> None:
+    """The terms, and a contraction's rows: with more of those in one loop, fewer tiles are short."""
+    work = draft.work
+    draft.fuse_contiguous(work.reducing)
+    rows = [a for a in work.spatial[:-1] if a in draft.loops and work.shared_operands(a)]
+    for axis in work.spatial[:-1]:
+        if axis in work.symbolic or any(read.stride(axis) == 1 for read in work.reads):
+            return
+    for _, run in groupby(work.spatial, rows.__contains__):
+        if (axes := list(run))[0] in rows:
+            draft.fuse_contiguous(axes)
 
 
 class _Builder:
@@ -116,6 +131,20 @@ class _AlongSpace(_Builder):
         self.streaming = not self.packed and any(map(self._is_streamed, along))
         self.streaming = whether(self.work.name, "stream", True, self.streaming)
         self.contraction = bool(self.rows or self.packed)
+        if self.rows and not self.packed and not self.streaming:
+            self._adopt_batches(along)
+
+    def _adopt_batches(self, along: list[Read]) -> None:
+        """An axis that only one side of a product moves with is more of its rows or its columns."""
+        columns = [read for read in along if self.rows[0].axis not in read.axes]
+        rows = [read for read in self.work.term_reads if read not in along]
+        if not columns or not rows or len(columns) < len(along):
+            return
+        for loop in reversed(list(self.batch)):
+            moves = [any(loop.axis in read.axes for read in side) for side in (rows, columns)]
+            if moves[0] != moves[1] and loop.extent > 1:
+                self.batch.remove(loop)
+                (self.row_tiles if moves[0] else self.column_tiles).insert(0, loop)
 
     def build(self) -> list[Copy]:
         draft, work = self.draft, self.work
@@ -132,8 +161,8 @@ class _AlongSpace(_Builder):
         transposed = one_for_each_tensor(filter(self._thrashes, work.term_reads))
         row_blocks: list[Loop] = []
         if transposed:
-            row_blocks, panel = draft.split(self.row_tiles[0], _ROW_TILES_IN_A_COPY, "block panel")
-            self.row_tiles = [panel]
+            row_blocks, panel = draft.split(self.row_tiles[-1], _ROW_TILES_IN_A_COPY, "block panel")
+            row_blocks, self.row_tiles = [*self.row_tiles[:-1], *row_blocks], [panel]
         tiles, visits = [*row_blocks, *self.row_tiles, *self.column_tiles], shares + blocks
         if self.streaming:
             tiles = [*row_blocks, *self.column_tiles, *self.row_tiles]
@@ -283,20 +312,26 @@ class _AlongSpace(_Builder):
         """Parts of the rows and blocks of columns that fit the cache and share out evenly."""
         draft, threads, target = self.draft, self.draft.threads, self.work.target
         tile_bytes = self.tile.vectors * target.vector_bytes
+        tile_bytes *= iterations(self.column_tiles[1:])
         most = max(
             (_LONGEST_STREAM if self.streaming else target.l2 // 2 // depth) // tile_bytes, 1
         )
-        batches, rows, columns = map(iterations, (self.batch, self.row_tiles, self.column_tiles))
-        width = draft.loops[self.tile.axis].extent / self.width
+        # Only the outermost loop of each side is cut.
+        batches, rows, columns = map(iterations, (self.batch, self.row_tiles[:1], self.column_tiles[:1]))
+        own_columns = all(loop.axis == self.tile.axis for loop in self.column_tiles)
+        width = draft.loops[self.tile.axis].extent / self.width if own_columns else columns
+        # Panels that were packed beforehand are a model's weights, which come from far away.
+        fetching = (1.5 if self.packed or not own_columns else 0.3) / iterations(self.row_tiles[1:])
+        # Threads that share out the rows keep them from one stage to the next, and fetch no others.
+        crossing = 0.0 if own_columns or batches > 1 else _CROSSING * rows / (columns * iterations(self.column_tiles[1:]))
 
         def time(choice: tuple[int, int]) -> float:
             parts, size = choice
             tasks = batches * parts * ceil(columns / size)
             busiest = min(ceil(tasks / threads) * min(size, width), batches * parts * width)
             # Each part of the rows fetches the block again, and each block reads the rows again.
-            return (
-                busiest * (ceil(rows / parts) + (1.5 if self.packed else 0.3)) * (1 + 0.03 / size)
-            )
+            rows_time = ceil(rows / parts) + fetching + crossing * (parts < threads)
+            return busiest * rows_time * (1 + 0.03 / size)
 
         counts = range(1, ceil(columns / most) + threads + 1)
         sizes = sorted({min(ceil(columns / count), most) for count in counts}, reverse=True)
@@ -312,10 +347,10 @@ class _AlongSpace(_Builder):
         cuts: list[Loop] = []
         if self.row_tiles:
             cuts, rest = draft.split_outer(self.row_tiles[0], parts)
-            self.row_tiles = [rest]
+            self.row_tiles[0] = rest
         if self.column_tiles and size == 1:
-            cuts, self.column_tiles = cuts + self.column_tiles, []
+            cuts.append(self.column_tiles.pop(0))
         elif self.column_tiles:
             blocks, panel = draft.split(self.column_tiles[0], size, "block panel")
-            cuts, self.column_tiles = cuts + blocks, [panel]
+            cuts, self.column_tiles[0] = cuts + blocks, panel
         return cuts

@@ -77,14 +77,14 @@ class _Model:
         # Unrolling an axis pays if some read does not move with it, and so is loaded once.
         reusing = [
             axis
-            for axis in work.spatial
+            for axis in reversed(work.spatial)
             if axis != self.axis and extents.get(axis, 1) > 1
             if any(
                 axis not in r.axes and r.axes.intersection(work.reducing) for r in work.term_reads
             )
         ]
         choices = [
-            axes for count in range(2 + self.along_terms) for axes in combinations(reusing, count)
+            axes[::-1] for count in range(2 + self.along_terms) for axes in combinations(reusing, count)
         ]
         # Rows that share nothing still hide each other's long way across the lanes.
         if self.along_terms and not reusing:
