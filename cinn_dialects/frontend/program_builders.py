@@ -54,7 +54,8 @@ class ProgramBuilder(ABC):
         self._is_building = False
         self._is_used = False
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
         if "build" in vars(cls):
             cls.build = _starting_anew(cls.build)  # type: ignore[method-assign]
 
@@ -82,7 +83,9 @@ def _starting_anew(build: Callable[..., Program]) -> Callable[..., Program]:
     return wrapper
 
 
-def _checked(inputs: Sequence[VariableInfo]) -> dict[str, VariableInfo]:
+def _checked(inputs: Sequence[VariableInfo], attrs: Attributes) -> dict[str, VariableInfo]:
+    if attrs is not None and not isinstance(attrs, Mapping):
+        raise ArgumentError(f"the attributes must be a dict, not {type(attrs).__name__}", here())
     if not isinstance(inputs, list | tuple) or not all(isinstance(e, VariableInfo) for e in inputs):
         raise ArgumentError("the inputs must be a list of VariableInfo", here())
     by_name: dict[str, VariableInfo] = {}
@@ -102,7 +105,8 @@ class OpBuilder(ProgramBuilder):
 
     def build(self, inputs: Sequence[VariableInfo] = (), attrs: Attributes = None) -> Program:
         operands = [
-            self.builder.create_input(e.dtype, e.shape, e.id) for e in _checked(inputs).values()
+            self.builder.create_input(e.dtype, e.shape, e.id)
+            for e in _checked(inputs, attrs).values()
         ]
         for result in self.builder.custom_instr(self.op_name, operands, attrs):
             self.append_output(result)
@@ -125,10 +129,8 @@ class PaddleModelBuilder(ProgramBuilder):
     def build(self, inputs: Sequence[VariableInfo] = (), attrs: Attributes = None) -> Program:
         """The inputs that are named get these shapes, and the others stay as the file has them."""
         if attrs:
-            raise ArgumentError(
-                f"a Paddle model takes no attributes, such as {[*attrs][0]}", here()
-            )
-        shapes = {name: self._shape(each) for name, each in _checked(inputs).items()}
+            raise ArgumentError(f"a Paddle model takes no attributes, such as {min(attrs)}", here())
+        shapes = {name: self._shape(each) for name, each in _checked(inputs, attrs).items()}
         outputs = import_model(self.builder, self._model, self.weights, shapes)
         for each in outputs.values():
             self.append_output(each)

@@ -22,7 +22,7 @@ from cinn_dialects.program import Program
 
 
 def load_paddle(path: str | os.PathLike[str]) -> Program:
-    """Reads a graph file, or the one in a folder, with its weights. A -1 becomes a symbolic size."""
+    """Reads a graph file, or the one in a folder, with its weights. A -1 becomes a size."""
     model = read_model(Path(path))
     net = NetBuilder(model.name)
     return net.build(import_model(net, model, read_weights(model), {}))

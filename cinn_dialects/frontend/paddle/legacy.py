@@ -65,9 +65,10 @@ _TRANSLATIONS = {
     "lookup_table_v2": "embedding Ids=x W=weight",
     "matmul": "matmul transpose_X=transpose_x transpose_Y=transpose_y",
     "matmul_v2": "matmul trans_x=transpose_x trans_y=transpose_y",
+    **{f"max_pool{n}d_with_index": f"max_pool{n}d_with_index ksize=kernel_size" for n in (2, 3)},
     "mean": "mean_all",
     "mish": "mish threshold=lambda",
-    "one_hot": "one_hot_v1 depth=num_classes depth_tensor=num_classes",
+    "one_hot": "one_hot_v1",  # which Paddle 3 cannot run either
     "one_hot_v2": "one_hot depth=num_classes depth_tensor=num_classes",
     "pad3d": "pad3d value=pad_value",
     "pool2d": "pool2d ksize=kernel_size",
@@ -82,6 +83,7 @@ _TRANSLATIONS = {
     "reverse": "flip",
     "scatter": "scatter Ids=index",
     "shuffle_channel": "channel_shuffle group=groups",
+    "size": "numel",
     "squeeze": "squeeze axes=axis",
     "squeeze2": "squeeze axes=axis",
     "sum": "add_n",
@@ -94,9 +96,9 @@ _TRANSLATIONS = {
     "unsqueeze": "unsqueeze axes=axis AxesTensor=axis AxesTensorList=axis",
     "unsqueeze2": "unsqueeze axes=axis AxesTensor=axis AxesTensorList=axis",
     **{
-        f"{method}_interp{old}": f"{method}_interp{new} SizeTensor=size_tensor Scale=scale_tensor"
+        f"{method}_interp{version}": f"{method}_interp SizeTensor=size_tensor Scale=scale_tensor"
         for method in ("nearest", "linear", "bilinear", "trilinear", "bicubic")
-        for old, new in (("", "_v1"), ("_v2", ""))
+        for version in ("", "_v2")
     },
 }
 _COMMON_NAMES = {"Input": "x", "data_layout": "data_format"}

@@ -170,7 +170,7 @@ def _attribute(hint: Any, value: Any, name: str, op: Operation) -> Any:
             raise UnsupportedError(f"{op.written} with {name}={value!r}")
         return value
     if hint is Element and isinstance(value, int | str):
-        if value in (-1, "Undefined"):
+        if value in (-1, "Undefined(ALL_DTYPE)"):
             return None
         return checked_element(element_name(value) if isinstance(value, int) else value)
     if get_origin(hint) is Sequence:

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from typing import Any, Literal
 
-from cinn_dialects.dialects.index import Index, minimum
+from cinn_dialects.dialects.index import Index
 from cinn_dialects.errors import ParseError
+from cinn_dialects.frontend.importing import UnsupportedError
 from cinn_dialects.frontend.paddle.mapping import maps
 from cinn_dialects.frontend.values import FoldingBuilder, Value
 from cinn_dialects.ops.shapes import Size
@@ -108,13 +109,14 @@ def conv_transpose(
     return in_format(g, result, data_format)
 
 
-@maps("pool2d", "pool3d")
+@maps(pool2d="avg", pool3d="avg", max_pool2d_with_index="max", max_pool3d_with_index="max")
 def pool(
+    usual_type: str,
     g: FoldingBuilder,
     x: Value,
     kernel_size: Sequence[Size],
     *,
-    pooling_type: Literal["max", "avg"],
+    pooling_type: Literal["max", "avg"] | None = None,
     strides: Sequence[int] = (),
     paddings: Sequence[int] = (),
     padding_algorithm: Algorithm = "EXPLICIT",
@@ -124,24 +126,21 @@ def pool(
     adaptive: bool = False,
     data_format: Format = "NCHW",
 ) -> Value:
-    x = channels_first(g, x, data_format)
+    x, kind = channels_first(g, x, data_format), pooling_type or usual_type
     if global_pooling or (adaptive and all(size == 1 for size in kernel_size)):
-        reduction = "reduce_max" if pooling_type == "max" else "reduce_mean"
+        reduction = "reduce_max" if kind == "max" else "reduce_mean"
         result = g.apply(reduction, x, axes=[*range(2, x.ndim)], keepdims=True)
-    elif adaptive:
-        result = g.apply(f"adaptive_{pooling_type}_pool", x, size=kernel_size)
     else:
-        padding = _padding(x, paddings, padding_algorithm)
-        # A window that is larger than the padded image is clipped to it.
-        sizes = [
-            each.size
-            if padding == "same" or (each.before + each.after + 1 - each.size).const >= 0
-            else minimum(each.size, each.before + each.extent + each.after)
-            for each in windows([*map(Index.of, x.shape[2:])], kernel_size, 1, 1, padding)
-        ]
-        attrs = {"size": sizes, "stride": strides or 1, "padding": padding, "ceil_mode": ceil_mode}
-        attrs |= {"count_padding": not exclusive} if pooling_type == "avg" else {}
-        result = g.apply(f"{pooling_type}_pool", x, **attrs)
+        result = g.pool2d(
+            x,
+            pooling_type=kind,
+            ksize=kernel_size,
+            strides=strides or 1,
+            paddings=_padding(x, paddings, padding_algorithm),
+            ceil_mode=ceil_mode,
+            exclusive=exclusive,
+            adaptive=adaptive,
+        )
     return in_format(g, result, data_format)
 
 
@@ -151,12 +150,8 @@ def _scaled(extent: Size, scale: float) -> Size:
     return extent * ratio.numerator // ratio.denominator
 
 
-@maps(
-    **{f"{method}_interp": True for method in _METHODS},
-    **{f"{method}_interp_v1": False for method in _METHODS},
-)
+@maps(*(f"{method}_interp" for method in _METHODS))
 def interpolate(
-    steps_by_scale: bool,
     g: FoldingBuilder,
     x: Value,
     out_size: Sequence[Size] = (),
@@ -172,7 +167,6 @@ def interpolate(
     align_mode: Literal[0, 1] = 1,
     data_format: Format = "NCHW",
 ) -> Value:
-    """The first version of these operators steps by in / out even where it has a scale."""
     x, rank = channels_first(g, x, data_format), x.ndim - 2
     scales = [] if size_tensor else [each for each in scale_tensor or scale if each > 0]
     scales *= rank if len(scales) == 1 else 1
@@ -184,13 +178,15 @@ def interpolate(
         return in_format(g, x, data_format)
     mode = _METHODS[interp_method]
     is_centred = mode == "cubic" or (mode == "linear" and align_mode == 0)
-    unaligned = "half_pixel" if is_centred else "asymmetric"
+    if mode == "cubic" and 1 in sizes and not align_corners:
+        raise UnsupportedError("bicubic_interp to an extent of 1 without align_corners")
+    unaligned = "pytorch_half_pixel" if is_centred else "asymmetric"
     result = g.resize(
         x,
         sizes=sizes,
         mode=mode,
         coordinates="align_corners" if align_corners else unaligned,
-        scales=scales if scales and steps_by_scale and not align_corners else None,
+        scales=scales if scales and not align_corners else None,
         nearest="round_prefer_ceil" if align_corners else "floor",
     )
     return in_format(g, result, data_format)

@@ -84,7 +84,7 @@ def shape(dtype: str, g: FoldingBuilder, x: Value) -> Value:
     return g.shape_of(x, dtype)
 
 
-@maps("numel", "size")
+@maps("numel")
 def numel(g: FoldingBuilder, x: Value) -> Value:
     return Known.of(product(x.shape), "int64")
 
@@ -249,9 +249,8 @@ def embedding(
     return g.lookup_table(weight, ids, padding_idx=padding_idx)
 
 
-@maps(one_hot=False, one_hot_v1=True)
+@maps("one_hot")
 def one_hot(
-    is_column: bool, g: FoldingBuilder, x: Value, num_classes: Size, *, dtype: Element | None = None
+    g: FoldingBuilder, x: Value, num_classes: Size, *, dtype: Element | None = None
 ) -> Value:
-    ids = g.squeeze(x, axes=[-1]) if is_column else x
-    return g.one_hot(ids, depth=num_classes, dtype=dtype or "float32")
+    return g.one_hot(x, depth=num_classes, dtype=dtype or "float32")
