@@ -157,12 +157,14 @@ def log_softmax(x: Tensor, *, axis: int = -1) -> Tensor:
     """The logarithm of `softmax`, without underflow."""
     axis = axis_in(axis, floating(x).ndim)
     shifted = _below_top(x, axis)
-    log_total = reduced(
-        "sum",
-        x,
-        [axis],
-        lambda *at: apply("exp", shifted(*at)),
-        finish=lambda total: apply("log", total),
-        name="log_total",
+
+    def total(term: Callable[[Expr], Expr], name: str) -> Tensor:
+        return reduced("sum", x, [axis], lambda *at: term(shifted(*at)), name=name)
+
+    # The 1 of a greatest element is kept out of the sum, where it would swallow the small terms.
+    tops = total(lambda value: (value == 0).astype(x.dtype), "tops")
+    rest = total(lambda value: select(value == 0, 0, apply("exp", value)), "rest")
+    log_total = stage(
+        rest.extents, lambda *at: apply("log1p", tops[at] - 1 + rest[at]), "log_total"
     )
     return stage(x.extents, lambda *at: shifted(*at) - log_total[without(at, [axis])])

@@ -14,7 +14,7 @@ from cinn_dialects.errors import ParseError, ShapeError
 from cinn_dialects.frontend.onnx.table import Builder, Ints, along, converts, positions
 from cinn_dialects.frontend.values import Value
 from cinn_dialects.ops.shapes import axes_in
-from cinn_dialects.ops.windows import windows
+from cinn_dialects.ops.windows import Window, windows
 
 AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 Coordinates = Literal[
@@ -36,6 +36,10 @@ def _sliding(auto_pad: AutoPad, pads: Ints, strides: Ints, dilations: Ints) -> d
     pairs = list(zip(pads, pads[len(pads) // 2 :])) if any(pads) else 0
     stride, dilation = (each if set(each) - {1} else 1 for each in (strides, dilations))
     return {"stride": stride, "padding": _PADDINGS.get(auto_pad, pairs), "dilation": dilation}
+
+
+def _windows(image: Sequence[Any], *geometry: Any, **named: Any) -> list[Window]:
+    return windows([*map(Index.of, image)], *geometry, **named)
 
 
 def _check_filters(w: Value, kernel_shape: Ints) -> None:
@@ -82,7 +86,7 @@ def conv_transpose(
     attrs |= {"groups": group, "output_padding": output_padding or 0}
     if not output_shape and not auto_pad.startswith("SAME"):
         return g.conv2d_transpose(x, w, bias, **attrs)
-    axes = windows([*map(Index.of, x.shape[2:])], w.shape[2:], attrs["stride"], dilations or 1, 0)
+    axes = _windows(x.shape[2:], w.shape[2:], attrs["stride"], dilations or 1, 0)
     wanted = output_shape[-rank:] or [each.extent * each.stride for each in axes]
     cuts = []
     for each, more, extent in zip(axes, output_padding or [0] * rank, wanted, strict=True):
@@ -106,6 +110,18 @@ def _pooling(size: Ints, ceil_mode: int, auto_pad: AutoPad, *steps: Ints) -> dic
     }
 
 
+def _without_overhang(g: Builder, x: Value, attrs: dict[str, Any]) -> dict[str, Any]:
+    """The same windows, with more padding where `ceil_mode` lets the last one overhang."""
+    if not attrs["ceil_mode"]:
+        return attrs
+    steps = attrs["size"], attrs["stride"], attrs["dilation"], attrs["padding"]
+    padding = [
+        (each.before, maximum(each.after + (count - 1) * each.stride - each.room, 0))
+        for each, count in zip(_windows(x.shape[2:], *steps), g.max_pool(x, **attrs).shape[2:])
+    ]
+    return attrs | {"padding": padding, "ceil_mode": False, "drop_empty": False}
+
+
 @converts("AveragePool")
 def average_pool(
     g: Builder,
@@ -120,6 +136,9 @@ def average_pool(
     strides: Ints = (),
 ) -> Value:
     attrs = _pooling(kernel_shape, ceil_mode, auto_pad, pads, strides, dilations)
+    if count_include_pad and attrs["dilation"] != 1:
+        # Frameworks never count an overhang, but have no dilation either. There, onnx counts it.
+        attrs = _without_overhang(g, x, attrs)
     return g.avg_pool(x, count_padding=bool(count_include_pad), **attrs)
 
 
@@ -162,7 +181,7 @@ def max_unpool(
     strides: Ints = (),
 ) -> Value:
     attrs = _sliding("NOTSET", pads, strides, ())
-    axes = windows([*map(Index.of, x.shape[2:])], kernel_shape, **attrs)
+    axes = _windows(x.shape[2:], kernel_shape, **attrs)
     image = [(e.extent - 1) * e.stride + e.size - e.before - e.after for e in axes]
     shape = g.ints(output_shape or [*x.shape[:2], *image], "output_shape")
     zeros = g.full(shape=[math.prod(shape)], value=0, dtype=x.dtype)
@@ -184,17 +203,8 @@ def lp_pool(
     strides: Ints = (),
 ) -> Value:
     attrs = _pooling(kernel_shape, ceil_mode, auto_pad, pads, strides, dilations)
-    powers = g.pow(g.abs(x), p)
-    if attrs.pop("ceil_mode") | attrs.pop("drop_empty"):
-        # The overhang becomes padding, so that every window counts as a whole one.
-        kept = g.max_pool(x, ceil_mode=True, drop_empty=True, **attrs).shape[2:]
-        steps = attrs["stride"], attrs["dilation"], attrs["padding"]
-        axes = windows([*map(Index.of, x.shape[2:])], kernel_shape, *steps)
-        attrs["padding"] = [
-            (e.before, maximum(e.after + (n - 1) * e.stride - e.room, 0))
-            for e, n in zip(axes, kept)
-        ]
-    sums = g.multiply(g.avg_pool(powers, count_padding=True, **attrs), math.prod(kernel_shape))
+    means = g.avg_pool(g.pow(g.abs(x), p), count_padding=True, **_without_overhang(g, x, attrs))
+    sums = g.multiply(means, math.prod(kernel_shape))
     return g.pow(sums, 1 / p)
 
 
@@ -224,7 +234,7 @@ def col2im(
 ) -> Value:
     """Adds each element into its cell of the padded image, and then cuts the padding off."""
     image, block = g.constants(image_shape, "image_shape"), g.constants(block_shape, "block_shape")
-    axes = windows([*map(Index.of, image)], block, **_sliding("NOTSET", pads, strides, dilations))
+    axes = _windows(image, block, **_sliding("NOTSET", pads, strides, dilations))
     batch, channels, rank = x.shape[0], x.shape[1] // math.prod(block), len(image)
     columns = g.reshape(x, shape=[batch, channels, *block, *(e.positions for e in axes)])
     padded, cells = [e.before + e.extent + e.after for e in axes], 0
@@ -264,7 +274,7 @@ def _resized(
     if not changed:
         return x
     last = range(max(min(*changed, x.ndim - 2), 0), x.ndim)
-    if scales:
+    if scales and attrs["coordinates"] not in ("align_corners", "tf_crop_and_resize"):
         attrs["scales"] = [float(scales.get(axis, 1)) for axis in last]
     if attrs["coordinates"] == "tf_crop_and_resize":
         attrs["roi"] = [boxes.get(axis, (0, 1))[end] for end in (0, 1) for axis in last]

@@ -35,7 +35,7 @@ def _scattered(
         return scatter(x, at, new, reduction=reduction)
     ones, new_ones = (g.full(shape=each.shape, value=1, dtype=x.dtype) for each in (x, new))
     sums, counts = (scatter(a, at, b, reduction="add") for a, b in ((x, new), (ones, new_ones)))
-    return g.divide(sums, counts) if is_float(x) else g.trunc_divide(sums, counts)
+    return g.divide(sums, counts) if is_float(x) else g.floor_divide(sums, counts)
 
 
 @converts("ScatterElements", "Scatter")

@@ -75,9 +75,8 @@ def dequantize(
 
 @converts("DynamicQuantizeLinear")
 def dynamic_quantize(g: Builder, x: Value) -> list[Value]:
-    """Its function body would divide by 0 for a tensor of zeros."""
     low, high = g.min(g.reduce_min(x), 0), g.max(g.reduce_max(x), 0)
-    scale = g.divide(g.select(g.equal(low, high), 1, g.subtract(high, low)), 255)
+    scale = g.select(g.equal(low, high), 1, g.divide(g.subtract(high, low), 255))
     zero = _saturated(g, g.divide(g.negative(low), scale), None, "uint8")
     return [quantize(g, x, scale, zero), scale, zero]
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from cinn_dialects.dialects.index import product
 from cinn_dialects.frontend.onnx.operators.shaping import flatten
 from cinn_dialects.frontend.onnx.table import Builder, Ints, converts, is_float, positions
 from cinn_dialects.frontend.values import Value
+from cinn_dialects.lang.expr import as_dtype
 from cinn_dialects.ops.shapes import axes_in, axis_in
 
 
@@ -20,8 +22,16 @@ def _mean(g: Builder, x: Value, **over: Any) -> Value:
     return g.trunc_divide(sums, count)
 
 
+def _extreme(kind: str, g: Builder, x: Value, **over: Any) -> Value:
+    """Over no elements it is the type's other limit, where the library would refuse."""
+    if any(x.shape[axis] == 0 for axis in over["axes"]):
+        limit = as_dtype(x.dtype).limits[kind == "min"]
+        x = g.pad(x, pads=[(0, int(a in over["axes"])) for a in range(x.ndim)], value=limit)
+    return g.apply(f"reduce_{kind}", x, **over)
+
+
 def _log_sum_exp(g: Builder, x: Value, **over: Any) -> Value:
-    top = g.reduce_max(x, axes=over["axes"], keepdims=True)
+    top = _extreme("max", g, x, axes=over["axes"], keepdims=True)
     top = g.select(g.is_finite(top), top, 0)
     logs = g.log(g.reduce_sum(g.exp(g.subtract(x, top)), **over))
     return g.add(logs, g.reshape(top, shape=logs.shape))
@@ -30,8 +40,8 @@ def _log_sum_exp(g: Builder, x: Value, **over: Any) -> Value:
 _REDUCTIONS: dict[str, Callable[..., Value]] = {
     "ReduceSum": lambda g, x, **over: g.reduce_sum(x, **over),
     "ReduceProd": lambda g, x, **over: g.reduce_prod(x, **over),
-    "ReduceMax": lambda g, x, **over: g.reduce_max(x, **over),
-    "ReduceMin": lambda g, x, **over: g.reduce_min(x, **over),
+    "ReduceMax": partial(_extreme, "max"),
+    "ReduceMin": partial(_extreme, "min"),
     "ReduceMean": _mean,
     "ReduceL1": lambda g, x, **over: g.reduce_sum(g.abs(x), **over),
     "ReduceSumSquare": lambda g, x, **over: g.reduce_sum(g.multiply(x, x), **over),
