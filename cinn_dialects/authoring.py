@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from cinn_dialects.dialects import compute, loops, vectors
+from cinn_dialects.dialects import compute, loops, mir, vectors
 from cinn_dialects.dialects.attributes import IndexAttr, IndicesAttr, NameAttr, location_of
 from cinn_dialects.dialects.builder import Builder
 from cinn_dialects.dialects.conditions import surroundings
@@ -18,6 +18,7 @@ from cinn_dialects.dialects.loops import target_of
 from cinn_dialects.dialects.operations import constant_of, operation_of
 from cinn_dialects.dialects.schedule import SequenceOp, sequence_of
 from cinn_dialects.errors import CinnError, ScheduleError
+from cinn_dialects.ops.instructs import Editor
 from cinn_dialects.passes.pipelines import run_passes
 from cinn_dialects.passes.rewriting import Pattern, PatternPass, substitute
 from cinn_dialects.passes.schedule.handles import Schedule
@@ -36,6 +37,7 @@ __all__ = [
     "Access",
     "Builder",
     "CinnError",
+    "Editor",
     "Index",
     "IndexAttr",
     "IndicesAttr",
@@ -56,6 +58,7 @@ __all__ = [
     "loops",
     "maximum",
     "minimum",
+    "mir",
     "operation_of",
     "parallelize",
     "perfect_nest",

@@ -120,9 +120,10 @@ class Program:
     @property
     def body(self) -> str:
         """The loop nests as text. A model has its kernels, then the function that calls them."""
-        if not (callees := self.loops.callees()):
+        callees = [each for each in self.loops.callees().values() if isinstance(each, loops.FuncOp)]
+        if not callees:
             return print_body(self.loops)
-        return "\n".join(map(print_function, [*callees.values(), self.loops])).rstrip()
+        return "\n".join(map(print_function, [*callees, self.loops])).rstrip()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes `.cinn` or `.mlir` for `cinn.load`, and a model's weights in a file beside it."""

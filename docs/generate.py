@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import inspect
 import re
+import sys
 from pathlib import Path
 from typing import Any
 
+from xdsl.ir import TypeAttribute
 from xdsl.passes import get_pass_option_infos
 
 import cinn_dialects as cinn
-from cinn_dialects.dialects import compute, loops, schedule
-from cinn_dialects.passes.pipelines import ALL_PASSES, PIPELINES, POINTS
+from cinn_dialects.dialects import schedule
+from cinn_dialects.passes.pipelines import ALL_PASSES, ARENA_PASS, GRAPH_PIPELINE, PIPELINES, POINTS
+from cinn_dialects.universe import UNIVERSE
 
 NOTICE = "<!-- Generated from the docstrings by docs/generate.py. -->"
 
@@ -47,14 +50,23 @@ def primitives() -> list[str]:
 
 def dialects() -> list[str]:
     parts = ["# Dialects", "`tests/filecheck/dialects/` shows every op in its syntax."]
-    pairs = (compute, compute.Compute), (schedule, schedule.Schedule), (loops, loops.Loops)
-    for module, dialect in pairs:
+    for dialect in (load() for load in UNIVERSE.all_dialects.values()):
+        module = sys.modules[f"cinn_dialects.dialects.{dialect.name}"]
         parts += [f"## {dialect.name}", _doc(module), "| Op or attribute | Meaning |\n|---|---|"]
         for each in (*dialect.operations, *dialect.attributes):
-            name = each.name if each in dialect.operations else f"#{each.name}"
+            sigil = "!" if issubclass(each, TypeAttribute) else "#"
+            name = each.name if each in dialect.operations else sigil + each.name
             meaning = " ".join(_doc(each).split()).replace("|", "\\|")
             parts[-1] += f"\n| `{name}` | {meaning} |"
     return parts
+
+
+def _steps(names: tuple[str, ...], backend: str) -> str:
+    steps = []
+    for number, name in enumerate(names, 1):
+        points = ", ".join(f"`{point}`" for point in POINTS if POINTS[point][backend] == name)
+        steps.append(f"{number}. `{name}`" + (f", then plugins at {points}" if points else ""))
+    return "\n".join(steps)
 
 
 def passes() -> list[str]:
@@ -62,12 +74,12 @@ def passes() -> list[str]:
     for name, load in ALL_PASSES.items():
         options = ", ".join(f"`{option.name}`" for option in get_pass_option_infos(load()))
         parts[-1] += f"\n| `{name}` | {' '.join(_doc(load()).split())} | {options} |"
+    parts += ["## The graph pipeline", _steps(GRAPH_PIPELINE, "c")]
+    parts.append(
+        f"Its functions then go through a back end's pipeline, and `{ARENA_PASS}` is last."
+    )
     for backend, names in PIPELINES.items():
-        steps = []
-        for number, name in enumerate(names, 1):
-            points = ", ".join(f"`{point}`" for point in POINTS if POINTS[point][backend] == name)
-            steps.append(f"{number}. `{name}`" + (f", then plugins at {points}" if points else ""))
-        parts += [f"## The `{backend}` pipeline", "\n".join(steps)]
+        parts += [f"## The `{backend}` pipeline", _steps(names, backend)]
     return parts
 
 

@@ -59,9 +59,8 @@ def graph_header(graph: mir.GraphOp) -> str:
 
 
 def graph_statements(graph: mir.GraphOp) -> Iterator[str]:
-    if isinstance(
-        stage := graph.get_toplevel_object().attributes.get(GRAPH_LOWERED_TO), StringAttr
-    ):  # type: ignore[union-attr]
+    module = graph.parent_op()
+    if module and isinstance(stage := module.attributes.get(GRAPH_LOWERED_TO), StringAttr):
         yield f"after {spelt(stage.data)}"
     if isinstance(places := graph.attributes.get(VALID_PLACES), NamesAttr) and places.data:
         yield f"places [{', '.join(places.data)}]"

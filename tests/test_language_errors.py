@@ -160,10 +160,9 @@ ONE = "func f() -> Y { Y[] = 1 }\n"
 FILES = [
     (
         "§fun f() -> Y {}",
-        "expected `func`, `schedule` or the end of the file",
+        "expected `func`, `graph`, `schedule` or the end of the file",
         "did you mean func?",
     ),
-    ("§graph g(x: f32[2]) -> y { y = relu(x) }", "graph blocks are not supported yet"),
     ("func f(X§) -> Y {}", "expected `:`, but found `)`", "a function looks like"),
     ("func f() §{}", "expected `->`, but found `{`"),
     ("func f() -> Y {\n  Y[] = 1§", "found the end of the file", "{ at line 1, column 15 is still"),

@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import FloatAttr
 from xdsl.passes import ModulePass
 
 import cinn_dialects as cinn
-from cinn_dialects.passes.pipelines import PIPELINES, POINTS, LowerPass, run_passes
+from cinn_dialects.passes.pipelines import PIPELINES, POINTS, LowerPass, position_after, run_passes
 from cinn_dialects.runtime.toolchain import Compiler
 
 SHIFT = "func shift(X: f32[N]) -> Y {\n  Y[i: N] = X[i] + 1.0\n}\n"
@@ -60,10 +60,16 @@ def test_passes_run_at_their_points_in_order(backend):
     def watcher(point):
         return Calls(lambda module: seen.append((point, [op.name for op in module.ops])))
 
-    passes = {point: [watcher(point)] for point in reversed(POINTS)}
+    points = [point for point in POINTS if position_after(point, backend) > 0]
+    passes = {point: [watcher(point)] for point in reversed(points)}
     cinn.build(cinn.parse(SHIFT), backend, passes=passes)
     levels = [["compute.func"], ["compute.func", "schedule.sequence"], *[["loops.func"]] * 3]
-    assert seen == list(zip(POINTS, levels, strict=True))
+    assert seen == list(zip(points, levels, strict=True))
+    seen.clear()
+    graph = cinn.parse("graph g(x: f32[2]) -> y { y = relu(x) }")
+    passes = {point: [watcher(point)] for point in ("after-places", "before-graph")}
+    cinn.build(graph, backend, passes=passes)
+    assert seen == [("before-graph", ["mir.graph"]), ("after-places", ["mir.graph"])]
 
 
 @pytest.mark.parametrize("backend", PIPELINES)

@@ -26,6 +26,8 @@ def emit(target, module):
 @pytest.mark.parametrize("backend", PIPELINES)
 def test_going_on_after_any_pass_gives_the_same_code(example, backend):
     for program in map((whole := cinn.load(example)).__getitem__, whole):
+        if program.is_model:  # its passes are in test_model_text.py
+            continue
         expected, module, before = cinn.build(program, backend).source, program.module, ""
         for name in PIPELINES[backend]:
             run_passes(module, [name])

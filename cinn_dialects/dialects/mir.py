@@ -180,6 +180,16 @@ def _verify_type(op: Operation, type: Type) -> None:
         invalid(op, "must be plain and in its own precision, as the caller gives it")
 
 
+def _parse_operands(parser: Parser, delimiter: Parser.Delimiter) -> list[SSAValue]:
+    """Their types are not written, so each must be defined above."""
+    values = []
+    for each in parser.parse_comma_separated_list(delimiter, parser.parse_unresolved_operand):
+        if not (defined := parser.ssa_values.get(each.operand_name, ())[each.index :]):
+            parser.raise_error("this value is not defined above", each.span)
+        values.append(defined[0])
+    return values
+
+
 class _SourceOp(IRDLOperation):
     tensor = prop_def(NameAttr)
     result = result_def(TensorType)
@@ -320,7 +330,7 @@ class InstructOp(IRDLOperation):
     @classmethod
     def parse(cls, parser: Parser) -> InstructOp:
         op_type = parse_name(parser)
-        operands = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parser.parse_operand)
+        operands = _parse_operands(parser, parser.Delimiter.PAREN)
         attrs = dict(SettingsAttr.parse_parameter(parser))
         parser.parse_punctuation("->")
 
@@ -369,7 +379,7 @@ class ReturnOp(IRDLOperation):
 
     @classmethod
     def parse(cls, parser: Parser) -> ReturnOp:
-        return cls(parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_operand))
+        return cls(_parse_operands(parser, parser.Delimiter.NONE))
 
     def print(self, printer: Printer) -> None:
         printer.print_string(" ")

@@ -140,6 +140,8 @@ def parse_value(parser: AttrParser) -> Value:
         return as_value(index)
     if (text := parser.parse_optional_bytes_literal()) is not None:
         return text.decode(errors="replace")
+    if (string := parser.parse_optional_str_literal()) is not None:
+        return string
     if word := parser.parse_optional_keyword_in(list(_WORDS)):
         return _WORDS[word]
     sign = -1 if parser.parse_optional_punctuation("-") else 1
