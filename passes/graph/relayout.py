@@ -152,14 +152,15 @@ def _pairs_that_follow(func: compute.FuncOp, root: str, at: int) -> dict[str, in
                 return {}
             # Broadcasting reads element 0 of an axis of one.
             units = {axis.name: ZERO for axis in axes if axis.extent == 1}
-            given = [index.substitute(units) for index in op.subscripts.data]
+            written = op.subscripts.data
+            given = [index.substitute(units) for index in written]
             wanted = [var(axis.name).substitute(units) for axis in axes]
             shape = tensors[op.tensor.data].shape
             places = [
                 place
                 for place in range(len(given) - 1)
                 if given[place : place + 2] == wanted and shape[place : place + 2] == extents
-                if not any(names & each.vars for each in (*given[:place], *given[place + 2 :]))
+                if not any(names & each.vars for each in (*written[:place], *written[place + 2 :]))
             ]
             if not places or pairs.setdefault(op.tensor.data, places[0]) != places[0]:
                 return {}
