@@ -357,6 +357,14 @@ def sorting():
     yield case("argsort", ref.argsort, ints(0, 4, 2, 8, 3), axis=1)
     yield case("sort", np.sort, floats(3, 1))
     yield case("top_k", ref.top_k, x, k=5)
+    yield case("top_k", ref.top_k, x, k=0)
+    long = np.random.default_rng(0).choice(REALS, (2101, 2))
+    yield case("argsort", ref.argsort, long, axis=0, descending=True)
+    # Where nearly all keys are the worst, they meet what fills up the last group.
+    sparse = np.full((2, 301), np.nan, np.float32)
+    sparse[0, [7, 150, 300]], sparse[1] = [np.inf, 1, np.inf], long[:301, 0]
+    yield case("top_k", ref.top_k, sparse, k=6, largest=False)
+    yield case("top_k", ref.top_k, ints(0, 999, 2101, 2), k=20, axis=0)
     yield case("top_k", ref.top_k, ints(0, 2, 6, 2) > 0, k=1, axis=0, largest=False)
 
 

@@ -1,4 +1,4 @@
-"""Every operator against float64 NumPy: on both back ends, in other layouts, with symbolic sizes."""
+"""Every operator against float64 NumPy: on both back ends, in other layouts, and symbolically."""
 
 from contextlib import contextmanager
 from itertools import product

@@ -28,6 +28,7 @@ from cinn_dialects.ops.shapes import (
 )
 from cinn_dialects.ops.windows import Padding, Window, counts, padded, windows
 
+_FEWEST_LANES = 8
 _CHANNELS = "the channels of the images and of the filters"
 
 
@@ -120,7 +121,7 @@ def depthwise_conv2d(
 
 
 class _Tap(NamedTuple):
-    """A pixel and a cell of the filter whose product falls on a cell of the result."""
+    """A pixel and a cell of the filter whose product falls on cell `u` of the uncut result."""
 
     axis: AxisVar
     pixel: Expr
@@ -128,9 +129,9 @@ class _Tap(NamedTuple):
     tests: list[Expr]
 
 
-def _tap(window: Window, cell: Expr) -> _Tap:
+def _tap(window: Window, u: Expr) -> _Tap:
     """Solves `pixel * stride + offset * dilation = u`, so that no zero is multiplied."""
-    u, stride, dilation = cell + window.before, window.stride, window.dilation
+    stride, dilation = window.stride, window.dilation
     common = math.gcd(stride, dilation)
     period, gap = stride // common, dilation // common
     t = reduce_axis(window.size.ceildiv(period), "t")
@@ -171,15 +172,31 @@ def conv_transpose(
     for extent in shape:
         require(extent, f"the padding leaves an extent of {extent}")
     leads = [(each.reach - 1) // each.stride for each in axes]
-    ends = [maximum((e + a.before - 1) // a.stride - a.extent + 1, 0) for a, e in zip(axes, shape)]
+    # The sums start and end at whole strides, so that each phase of a stride can become an axis.
+    steps = [(each.before + extent).ceildiv(each.stride) for each, extent in zip(axes, shape)]
+    ends = [maximum(count - each.extent, 0) for each, count in zip(axes, steps)]
     source, c = padded(x, list(zip(leads, ends))), reduce_axis(inputs, "c")
 
-    def element(n: Any, m: Any, *at: Any) -> Any:
-        taps = list(map(_tap, axes, at))
+    # With too few channels for a vector, the lanes run along a row. Each phase of that stride is
+    # then an image of its own, so that the sums read whole rows.
+    filters = outputs * groups
+    phases = axes[-1].stride if (filters.value or 0) < _FEWEST_LANES else 1
+
+    def element(n: Any, m: Any, *at: Any) -> Expr:
+        taps = list(map(_tap, axes, (*at[:-1], at[-1] * phases + n % phases)))
         channel, column = (m // outputs * inputs + c, m % outputs) if groups > 1 else (c, m)
-        pixel = source[n, channel, *(tap.pixel + lead for tap, lead in zip(taps, leads))]
+        pixel = source[n // phases, channel, *(tap.pixel + lead for tap, lead in zip(taps, leads))]
         weight = w[channel, column, *(tap.offset for tap in taps)]
         where = all_of([test for tap in taps for test in tap.tests])
         return reduce("sum", pixel * weight, [c, *(tap.axis for tap in taps)], where)
 
-    return _biased(stage([batch, outputs * groups, *shape], element, "sums"), bias)
+    *uncut, row = (count * each.stride for each, count in zip(axes, steps))
+    sums = stage([batch * phases, filters, *uncut, row // phases], element, "sums")
+
+    def cut(n: Any, m: Any, *at: Any) -> Expr:
+        *outer, u = (i + each.before for i, each in zip(at, axes))
+        return sums[n * phases + u % phases, m, *outer, u // phases]
+
+    if phases > 1 or sums.extents != (batch, filters, *shape):
+        return _biased(stage([batch, filters, *shape], cut, "cut"), bias)
+    return _biased(sums, bias)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from functools import reduce as fold
+from operator import add, mul
 from typing import Any, Literal, NamedTuple
 
 from cinn_dialects.dialects.dtypes import F64, I64
@@ -132,7 +133,8 @@ def _filtered(
 ) -> Tensor:
     """The weights of each pixel's taps are a table, worked out in f64."""
     old, radius = x.extents[axis], _RADII[settings.mode]
-    reach, narrowing = Index.of(radius), 1
+    reach = Index.of(radius)
+    narrowing: Real = 1
     if settings.antialias:
         # Shrinking widens the filter. A symbolic scale is known only to be at least new / old.
         narrowing = apply("min", cast(scale, F64), 1)
@@ -156,14 +158,15 @@ def _filtered(
 
     def element(*at: Any) -> Expr:
         def term(tap: Any) -> Expr:
-            return (
-                weights[tap, at[axis]]
-                * x[replaced(at, axis, clip(pixel(at[axis], tap), 0, old - 1))]
-            )
+            source = clip(pixel(at[axis], tap), 0, old - 1)
+            return weights[tap, at[axis]] * x[replaced(at, axis, source)]
 
-        if reach != radius:
-            return reduce("sum", term(r), r)
-        return fold(lambda total, each: total + each, map(term, range(2 * radius)))
+        # A few taps are written out, which leaves the vectors to the pixels.
+        return (
+            fold(add, map(term, range(2 * radius)))
+            if reach == radius
+            else reduce("sum", term(r), r)
+        )
 
     return stage(replaced(x.extents, axis, new), element, "resized")
 
@@ -258,7 +261,6 @@ def grid_sample(
     batch = same(batch, grids, "the numbers of images and of grids")
     same(rank, len(image), "the coordinates of a point and the axes of an image")
     radius = _RADII.get(mode, 0)
-    taps = [reduce_axis(2 * radius, "r") if radius else 0 for _ in image]
 
     def tables(axis: int, extent: Index) -> tuple[Tensor, Tensor]:
         """Each tap's pixel and weight, which all the channels share."""
@@ -277,19 +279,19 @@ def grid_sample(
             fraction = place(at) - apply("floor", place(at))
             return _weight(mode, fraction - cast(tap + 1 - radius, x.dtype), -0.75)
 
-        shape = [2 * radius or 1, batch, *points]
+        shape: list[Size] = [2 * radius or 1, batch, *points]
         return stage(shape, pixel, "pixels"), stage(shape, weight, "weights")
 
     pixels, weights = zip(*(tables(axis, extent) for axis, extent in enumerate(image)))
+
+    taps: list[Any] = [reduce_axis(2 * radius, "r") if radius else 0 for _ in image]
 
     def element(n: Any, c: Any, *at: Any) -> Expr:
         cells = [table[tap, n, *at] for table, tap in zip(pixels, taps)]
         value = x[n, c, *cells]
         if padding == "zeros":
             value = select(fold(lambda a, b: apply("min", a, b), cells) >= 0, value, 0)
-        if not radius:
-            return value
-        weight = math.prod(table[tap, n, *at] for table, tap in zip(weights, taps))
-        return reduce("sum", value * weight, taps)  # type: ignore[arg-type]
+        factors = (table[tap, n, *at] for table, tap in zip(weights, taps))
+        return reduce("sum", value * fold(mul, factors), taps) if radius else value
 
     return stage([batch, channels, *points], element)
