@@ -80,11 +80,13 @@ class NetBuilder:
             own = Namer(self.editor.namer.taken).fresh(name)
             is_open = [e is None or (isinstance(e, int) and e == -1) for e in shape]
             shape = [f"{own}_{axis}" if is_open[axis] else e for axis, e in enumerate(shape)]
-        return Variable(self.editor.input(name, _type(name, shape, dtype)))
+        with located(here()):
+            return Variable(self.editor.input(name, _type(name, shape, dtype)))
 
     def create_weight(self, dtype: object, shape: Sequence[int], name: str) -> Variable:
         """A weight whose elements come later, from the `weights=` of `cinn.build`."""
-        return Variable(self.editor.weight(name, _type(name, shape, dtype)))
+        with located(here()):
+            return Variable(self.editor.weight(name, _type(name, shape, dtype)))
 
     def constant(self, value: Any, name: str = "constant", dtype: object = None) -> Variable:
         """A weight with these elements. Python's floats are `f32` unless `dtype` says otherwise."""
@@ -170,7 +172,9 @@ class NetBuilder:
                 for name, each in outputs.items()
             }
         )
-        return Program(module)
+        # Without the functions that were added and never called.
+        program = Program(module)
+        return program[copy.sym_name.data] if len(program.functions) > 1 else program
 
 
 class _NoOperatorError(NamingError, AttributeError):

@@ -198,7 +198,8 @@ class Work:
 
     @property
     def is_contraction(self) -> bool:
-        return any(map(self.shared_operands, self.spatial))
+        # Along an axis of one, such as `keepdims` leaves, nothing is read again.
+        return any(self.shared_operands(axis) for axis in self.spatial if self.count([axis]) > 1)
 
     @cached_property
     def result_cost(self) -> float:
