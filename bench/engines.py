@@ -49,6 +49,8 @@ class Case:
     uniform: bool = False
     scale: float = 1.0
     flops: int = 0
+    # `prepare(engine, case)`, for a suite that has engines of its own.
+    prepare: Callable[[str, Any], Call] | None = None
 
     def arrays(self, offset: int) -> list[np.ndarray]:
         """The same values for every engine, starting `offset` bytes into a cache line."""
@@ -58,6 +60,8 @@ class Case:
         for each in self.inputs:
             if isinstance(each, Integers):
                 values = random.integers(each.stop, size=each.shape).astype(each.dtype)
+            elif self.dtype.startswith("complex"):
+                values = (floats(each) + 1j * floats(each)).astype(self.dtype)
             else:
                 values = floats(each, self.dtype) * self.scale
             raw = np.empty(values.nbytes + 64, np.uint8)
@@ -146,6 +150,8 @@ _ENGINES = {"cinn": _cinn, "numpy": _numpy, "torch": _torch, "jax": _jax, "halid
 
 def prepare(engine: str, case: Case) -> Call:
     """An engine is named by its library, with a variant after any dot: `torch.compile`."""
+    if case.prepare:
+        return case.prepare(engine, case)
     library, _, variant = engine.partition(".")
     return _ENGINES[library](case, variant)
 

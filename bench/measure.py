@@ -15,7 +15,7 @@ import numpy as np
 from engines import Case, inputs_for, prepare
 
 # The largest error as a share of the largest value; for integers, the share that differ.
-_TOLERANCE = {"float32": 1e-4, "float64": 1e-12}
+_TOLERANCE = {"float32": 1e-4, "float64": 1e-12, "complex64": 1e-4, "complex128": 1e-12}
 # Long enough for the threads that computed the reference to stop spinning.
 _WARM_UP_SECONDS = 0.12
 _WARM_UP_TEXT = "func warm(X: f32[64, 64]) -> Y { Y[i: 64] = sum(exp(X[i, k]) for k: 64) }"
@@ -45,13 +45,13 @@ def median_seconds(call: Callable[[], object], budget: float) -> float:
 
 
 def _error(case: Case, inputs: list[np.ndarray], result: Any) -> float:
-    exact = (each.astype(np.float64) if each.dtype.kind == "f" else each for each in inputs)
+    exact = (x.astype(np.result_type(x, np.float64)) if x.dtype.kind in "fc" else x for x in inputs)
     expected, actual = np.asarray(case.formula(np, *exact)), np.asarray(result)
     if actual.shape != expected.shape:
         raise ValueError(f"the shape is {actual.shape}, not {expected.shape}")
-    if expected.dtype.kind != "f":
+    if expected.dtype.kind not in "fc":
         return float(np.mean(actual != expected))
-    if actual.dtype != case.dtype:
+    if actual.dtype.kind != expected.dtype.kind or actual.real.dtype != np.finfo(case.dtype).dtype:
         raise ValueError(f"the type is {actual.dtype}, not {case.dtype}")
     return float(np.abs(actual - expected).max() / np.abs(expected).max())
 

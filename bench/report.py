@@ -42,8 +42,9 @@ def _speed_ups(times: Mapping[str, float], baseline: Mapping[str, float]) -> dic
 
 def report(cases: Sequence[Case], results: Results, peak: float) -> None:
     ours, first = results.figures(results.ours), results.figures(results.ours, "first")
+    peers = (each for each in results.by_engine if not each.startswith(("cinn", "halide")))
     ratios = {
-        "vs best peer": _speed_ups(ours, results.fastest("numpy", "torch", "jax")),
+        "vs best peer": _speed_ups(ours, results.fastest(*peers)),
         "vs halide": _speed_ups(ours, results.fastest("halide")),
     }
     for engine in results.by_engine:
