@@ -116,7 +116,10 @@ class TermReader:
             return -sides[0]
         if symbol in ("/", "//", "%") and sides[1] == 0:
             raise ArgumentError("this divides by zero", location)
-        return as_value(function(*sides))
+        try:
+            return as_value(function(*sides))
+        except OverflowError:
+            raise ArgumentError("this number is too large for any type", location) from None
 
     def _nested(self, node: Node, is_operand: bool) -> Any:
         name = node.children[0]

@@ -224,6 +224,7 @@ def test_an_onnx_file(command):
     onnx.save(model, "model.onnx")
     assert "batch = 1" in command("cinn run model.onnx")
     assert "matmul" in command("cinn show model.onnx")
+    assert "would replace the model" in command("cinn-opt model.onnx -o model.onnx", 2)
     command("cinn-opt model.onnx -o out.cinn")
     x = randn(2, 6)
     assert_close(cinn.build(cinn.load("out.cinn"), "numpy")(x), np.maximum(x @ randn(6, 6), 0))
@@ -255,6 +256,7 @@ def test_a_function_starts_without_the_libraries_of_models():
     script = f"""import sys
 from cinn_dialects.cli import opt
 opt.main([{str(ROOT / "examples/softmax.cinn")!r}, "-t", "cinn"])
-print(sorted({{"numpy", "onnx", "graphviz", "safetensors", "cinn_dialects.ops"}} & {{*sys.modules}}))"""
+heavy = "numpy", "onnx", "graphviz", "safetensors", "cinn_dialects.ops"
+print([name for name in heavy if name in sys.modules])"""
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout.endswith("}\n[]\n"), done

@@ -55,7 +55,7 @@ def test_calls_numbers_lists_and_outputs(backend):
     x, model = randn(3, 4), cinn.build(program, backend)
     y, first, same, twice, count = model(x, 1)
     exact = x.astype(np.float64)
-    right = (exact[:, 2:] + [10, 20]) @ [[1, 2], [3, 4]]  # noqa: RUF005
+    right = (exact[:, 2:] + [10, 20]) @ [[1, 2], [3, 4]]
     assert_close(y, np.hstack([np.maximum(3 * exact[:, :2] * [1, -2.5], 0), right]))
     assert (first == x[:, :2]).all() and (same == x).all() and (twice == y).all()
     assert (count, model(x, 0)[-1]) == (3.25, 8.75)
@@ -298,6 +298,8 @@ def test_a_graph_in_a_notebook():
         ("y at host §= relu(x)", ["as in host/f32/NHWC"]),
         ("y at host/any/any = §relu(x)", ["needs an exact place"]),
         ("y = relu(x) kernels [§fast host/f32/plain]", ["relu has no kernel fast"]),
+        ("y = §relu(x) kernels [direct host/i8/plain]", ["whose precision is no float or any"]),
+        (f"y = add(x, {10**200} * {10**200} §/ 3)", ["too large for any type"]),
         ("y = relu(x) group §0.5", ["a group is a whole number"]),
         ('after §"cinn-fues"', ["did you mean cinn-fuse?"]),
     ],

@@ -16,7 +16,6 @@ from xdsl.passes import ModulePass
 from xdsl.targets.mlir import MLIRTarget
 from xdsl.xdsl_opt_main import xDSLOptMain
 
-from cinn_dialects import weight_files
 from cinn_dialects.checking import (
     CrashError,
     blaming,
@@ -38,7 +37,8 @@ from cinn_dialects.errors import CinnError, ParseError, quoting
 from cinn_dialects.parser.mlir import parse_mlir
 from cinn_dialects.passes.pipelines import LowerPass, apply_pass, make_pass
 from cinn_dialects.reading import decode, is_model_file, read_text
-from cinn_dialects.writing import write_files
+from cinn_dialects.weight_files import attach_beside, save
+from cinn_dialects.writing import is_same, write_files
 
 _SHORT_TARGETS = {"cinn": "cinn-text"} | {n: f"cinn-{n}" for n in ("loops", "c", "numpy", "dot")}
 # The target that an output file's name asks for.
@@ -153,10 +153,14 @@ class CinnOpt(xDSLOptMain):
         return code
 
     def _write(self, file: str, text: str) -> None:
+        if is_model_file(name := self.get_input_name()) and is_same(name, file):
+            raise UsageError(
+                f"-o would replace the model {name} with text", help="choose another name."
+            )
         data = settings.contents_for(file, text, self.target.name == "cinn-dot")
         if self.target.name in ("mlir", "cinn-text") and not self.args.split_input_file:
             source, given = self.args.input_file or "", self.args.weights or ""
-            weight_files.save(self.printed, text, file, source, given)
+            save(self.printed, text, file, source, given)
         else:
             write_files({file: data})
 
@@ -213,7 +217,7 @@ class CinnOpt(xDSLOptMain):
             return load(self.get_input_name()).module
         if frontend == "mlir":
             verify_order(module := parse_mlir(text, self.get_input_name(), self.ctx))
-            weight_files.attach_beside(module, self.get_input_name())
+            attach_beside(module, self.get_input_name())
             return module
         reader = registry.one("front end", frontend, self.universe.all_frontends)
         return reader.parse(self.ctx, BytesIO(text.encode()), self.get_input_name())

@@ -87,13 +87,13 @@ def valid_places(args: argparse.Namespace) -> list[Place] | None:
 
 
 def give_weights_and_places(module: ModuleOp, args: argparse.Namespace) -> None:
-    from cinn_dialects import weight_files
     from cinn_dialects.dialects import mir
     from cinn_dialects.dialects.attributes import NamesAttr
     from cinn_dialects.passes.pipelines import VALID_PLACES
+    from cinn_dialects.weight_files import attach_file
 
     if args.weights is not None:
-        weight_files.attach_file(module, args.weights)
+        attach_file(module, args.weights)
     if places := valid_places(args):
         graphs = [op for op in module.ops if isinstance(op, mir.GraphOp)]
         if all(op.kernels for graph in graphs for op in graph.instructs):

@@ -34,7 +34,7 @@ from cinn_dialects.dialects.attributes import (
     parse_name,
 )
 from cinn_dialects.dialects.compute import FunctionOp
-from cinn_dialects.dialects.dtypes import DType
+from cinn_dialects.dialects.dtypes import DTYPES, DType
 from cinn_dialects.dialects.index import Index, const
 from cinn_dialects.dialects.mir_attributes import (
     Kernel,
@@ -363,6 +363,9 @@ class InstructOp(IRDLOperation):
     def verify_(self) -> None:
         if not 0 < len(self.results) == len(self.names.data):
             invalid(self, "needs a result, and a name for each")
+        for name, place in self.valid_kernels:
+            if place.precision != "any" and not DTYPES[place.precision].is_float:
+                invalid(self, f"has the kernel {name} {place}, whose precision is no float or any")
 
 
 @irdl_op_definition
