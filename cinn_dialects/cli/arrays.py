@@ -8,24 +8,16 @@ import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from cinn_dialects.backends.signature import Parameter, Signature
+from cinn_dialects.backends.signature import Signature
 from cinn_dialects.cli.console import UsageError
 from cinn_dialects.errors import ParseError, suggest
+from cinn_dialects.random_inputs import Input
 from cinn_dialects.runtime.arguments import as_input
 from cinn_dialects.writing import is_same, write_files
-
-# Random integers that index nothing are below this, and `u8` data take every value.
-INTEGER_LIMIT = 100
-
-
-class Input(NamedTuple):
-    array: np.ndarray
-    # A file's name, or in words where else it came from.
-    origin: str
 
 
 def read_inputs(signature: Signature, words: Sequence[str]) -> dict[str, Input]:
@@ -98,23 +90,6 @@ def _load(file: str) -> np.ndarray | dict[str, np.ndarray]:
             f"{file} is not a whole .npy or .npz file of numbers",
             help="write it with np.save or np.savez. Pickled objects are never loaded.",
         ) from None
-
-
-def random_input(
-    parameter: Parameter, shape: Sequence[int], limit: int | None, seed: Sequence[int]
-) -> Input:
-    """`limit` is what the integers of an input that indexes something must stay below."""
-    generator, dtype = np.random.default_rng(seed), parameter.dtype
-    kind: Any = np.dtype(dtype.numpy)
-    if dtype.is_float:
-        array = np.asarray(generator.random(shape, kind) * 2 - 1, kind)
-        return Input(array, "random in [-1, 1)")
-    if not dtype.is_integer:
-        return Input(np.asarray(generator.random(shape) < 0.5), "random")
-    if limit is None:
-        limit = 256 if dtype.kind == "uint" else INTEGER_LIMIT
-    limit = max(min(limit, int(dtype.limits[1]) + 1), 1)
-    return Input(np.asarray(generator.integers(0, limit, shape, kind)), f"random in [0, {limit})")
 
 
 def check_destination(file: str, signature: Signature, sources: Iterable[str], force: bool) -> None:

@@ -66,11 +66,15 @@ def _import_file(file: str) -> ModuleType:
     return module
 
 
-def _has_operators() -> bool:
-    """A plugin may have them from a helper module, so any that are not ours count."""
+def _has_operators(module: ModuleType) -> bool:
+    """Whether it defines one, or imports one or its module."""
     from cinn_dialects.ops.registry import operators
 
-    return any(each.is_foreign for each in operators().values())
+    homes = {module, *map(inspect.getmodule, vars(module).values())}
+    formulas = (
+        f for each in operators().values() if each.is_foreign for f in each.formulas.values()
+    )
+    return any(inspect.getmodule(formula) in homes for formula in formulas)
 
 
 def _register(module: ModuleType, file: str, universe: Universe) -> None:
@@ -80,7 +84,7 @@ def _register(module: ModuleType, file: str, universe: Universe) -> None:
         if isinstance(value, type) and issubclass(value, ModulePass)
         if value.__module__ == module.__name__ and "name" in vars(value)
     }
-    if not passes and not _has_operators():
+    if not passes and not _has_operators(module):
         raise CinnError(
             f"the plugin {file} has no pass and no operator",
             help='subclass xdsl.passes.ModulePass, with name = "my-pass", or use @cinn.operator.',

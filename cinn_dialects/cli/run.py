@@ -12,23 +12,22 @@ from typing import Any
 
 import numpy as np
 
+from cinn_dialects import survey
 from cinn_dialects.backends.signature import Parameter, Signature
-from cinn_dialects.cli import arrays, settings, survey
-from cinn_dialects.cli.arrays import Input
+from cinn_dialects.cli import arrays, settings
 from cinn_dialects.dialects import compute
 from cinn_dialects.dialects.dtypes import F32
 from cinn_dialects.dialects.schedule import SequenceOp
+from cinn_dialects.display import duration, figure
 from cinn_dialects.driver import build
 from cinn_dialects.errors import BoundsError, CinnError, ShapeError
 from cinn_dialects.passes.pipelines import run_passes
 from cinn_dialects.passes.rewriting import erase
 from cinn_dialects.program import Program
+from cinn_dialects.random_inputs import SHRINKS, Input, random_input
 from cinn_dialects.runtime.arguments import infer_sizes
 from cinn_dialects.runtime.kernel import Kernel
 
-DEFAULT_SIZE = 256
-# The default is halved until a call is within these.
-_MOST_OPERATIONS, _MOST_BYTES = 1 << 31, 256 << 20
 _TIMING_SECONDS, _MOST_CALLS = 0.3, 10_000
 
 Outputs = dict[str, np.ndarray]
@@ -36,15 +35,6 @@ Outputs = dict[str, np.ndarray]
 
 def say(label: str, text: str) -> None:
     print(f"{label:8} {text}", flush=True)
-
-
-def duration(seconds: float) -> str:
-    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "us")
-    return f"{figure(seconds * scale)} {unit}"
-
-
-def figure(value: float) -> str:
-    return f"{value:.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def _typed(parameter: Parameter, array: np.ndarray) -> str:
@@ -85,13 +75,8 @@ class Run:
         return Signature.of(self.nests)
 
     def _default_sizes(self, known: dict[str, int]) -> dict[str, int]:
-        default = DEFAULT_SIZE
-        while True:
-            sizes = {name: known.get(name, default) for name in self.signature.sizes}
-            is_small = survey.bytes_of_buffers(self.nests, sizes) <= _MOST_BYTES
-            if default <= 8 or (is_small and self._operations(sizes) <= _MOST_OPERATIONS):
-                return sizes
-            default //= 2
+        has_formulas = isinstance(self.program.function, compute.FuncOp)
+        return survey.default_sizes(self.nests, known, has_formulas)
 
     def _fixed_sizes(self) -> dict[str, int]:
         return self.sizes if self.args.specialize else {}
@@ -118,14 +103,14 @@ class Run:
                 way_out = "choose the sizes with --size."
                 raise ShapeError(f"{each} cannot have the shape {tuple(shape)}", help=way_out)
             limit = shrink(limits[each.name]) if each.name in limits else None
-            inputs[each.name] = self.inputs.get(each.name) or arrays.random_input(
+            inputs[each.name] = self.inputs.get(each.name) or random_input(
                 each, shape, limit, (self.args.seed, number)
             )
         return inputs
 
     def _first_call(self, kernel: Kernel) -> Outputs:
         """Random indices that pass their axis, as in X[at[i] + 1], are drawn again, smaller."""
-        shrinks: list[Callable[[int], int]] = [lambda n: n, lambda n: n // 2, lambda n: n // 16]
+        shrinks = list(SHRINKS)
         while True:
             inputs = self._draw(shrinks.pop(0))
             self.arrays = [each.array for each in inputs.values()]
