@@ -51,6 +51,7 @@ def environment(threads: int) -> Iterator[dict[str, str]]:
     variables = {name: value for name, value in os.environ.items() if name not in _HANDICAPS}
     variables |= {f"{library}_NUM_THREADS": str(threads) for library in _THREAD_VARIABLES}
     with tempfile.TemporaryDirectory(prefix="cinn-bench-") as cache:
+        variables["CINN_TUNING_DB"] = os.path.join(cache, "tuning.db")
         yield variables | {"CINN_CACHE_DIR": cache, "JAX_PLATFORMS": "cpu"}
 
 

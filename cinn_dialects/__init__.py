@@ -48,6 +48,7 @@ if TYPE_CHECKING:
     from cinn_dialects.program import Program, lower, parse
     from cinn_dialects.runtime.kernel import Kernel
     from cinn_dialects.runtime.model import Model
+    from cinn_dialects.tuning.tuner import tune
 
 __version__ = "0.1.0.dev0"
 
@@ -90,6 +91,7 @@ __all__ = [
     "reduce_axis",
     "select",
     "size",
+    "tune",
 ]
 
 _HOMES = {
@@ -106,6 +108,7 @@ _HOMES = {
     "passes.schedule.handles": "Stage",
     "program": "Program lower parse",
     "runtime.kernel": "Kernel",
+    "tuning.tuner": "tune",
 }
 
 

@@ -77,3 +77,12 @@ def kernel_html(title: str, schedule: str, loops: str, source: str, language: st
     )
     heading = f"<code><b>{escape(title)}</b></code>"
     return f"<div>{heading}{as_html(schedule, 'cinn')}{''.join(folded)}</div>"
+
+
+def duration(seconds: float) -> str:
+    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "us")
+    return f"{figure(seconds * scale)} {unit}"
+
+
+def figure(value: float) -> str:
+    return f"{value:.0f}" if value >= 100 else f"{value:.3g}"

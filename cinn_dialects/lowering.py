@@ -39,6 +39,7 @@ from cinn_dialects.runtime.arguments import as_size
 from cinn_dialects.runtime.kernel import Kernel
 from cinn_dialects.runtime.toolchain import Compiler
 from cinn_dialects.target import Target, host_instruction_sets
+from cinn_dialects.tuning_db import revision
 
 Plugins = Mapping[str, Sequence[ModulePass]]
 
@@ -153,7 +154,7 @@ class Lowering:
             module,
             rest,
             compiler,
-            cache.key_for(identity_of(module), repr(rest), compiler.identity(isa)),
+            cache.key_for(identity_of(module), repr(rest), compiler.identity(isa), revision()),
         )
 
     def _native_kernel(self) -> Kernel:

@@ -79,3 +79,13 @@ def _host_caches() -> Target:
         if not kind.startswith("Instruction"):
             sizes[int(level)] = int(size.rstrip("K\n")) << 10
     return Target(l1=sizes.get(1, Target.l1), l2=sizes.get(2, Target.l2))
+
+
+@cache
+def host_cpu() -> str:
+    """The model of this CPU. Virtual machines often share a name, so it has its numbers too."""
+    report = Path("/proc/cpuinfo")
+    lines = report.read_text().partition("\n\n")[0].splitlines() if report.exists() else []
+    fields = {key.strip(): value.strip() for key, _, value in (e.partition(":") for e in lines)}
+    keys = ("model name", "cpu family", "model", "CPU implementer", "CPU part")
+    return " ".join(fields[key] for key in keys if key in fields) or platform.machine()

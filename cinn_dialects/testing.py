@@ -46,6 +46,8 @@ def configure(config: Any, file: str, name: str = "cinn") -> None:
     config.test_exec_root = str(folder / "build" / "lit")
     environment = config.environment
     environment.update({key: os.environ[key] for key in _PASSED_ON if key in os.environ})
+    # What the user has tuned must not change what a test sees.
+    environment["CINN_TUNING_DB"] = str(folder / "build" / "lit" / "tuning.db")
     environment["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), environment["PATH"]])
     config.substitutions.append(("%python", shlex.quote(sys.executable)))
     commands = {"FileCheck": "filecheck"}

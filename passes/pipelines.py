@@ -34,12 +34,14 @@ _PASSES = {
     "cinn-insert-casts": "graph.places:InsertCastsPass",
     "cinn-fuse": "graph.fuse:FusePass",
     "cinn-lower-graph": "graph.lower_graph:LowerGraphPass",
+    "cinn-fft-apply-tuning": "tuned.replay:ApplyPlanTuningPass",
     "cinn-fft-decide": "fft.planning:DecideSchemesPass",
     "cinn-fft-fuse": "fft.planning:FusePass",
     "cinn-fft-assign-buffers": "fft.planning:AssignBuffersPass",
     "cinn-fft-lower": "fft.lower_plan:LowerPlanPass",
     "cinn-fft-write-routines": "fft.routines:WriteRoutinesPass",
     "cinn-check-bounds": "compute.check_bounds:CheckBoundsPass",
+    "cinn-apply-tuning": "tuned.replay:ApplyTuningPass",
     "cinn-auto-schedule": "schedule.auto.auto_schedule:AutoSchedulePass",
     "cinn-array-schedule": "schedule.array_schedule:ArraySchedulePass",
     "cinn-apply-schedule": "schedule.apply:ApplySchedulePass",
@@ -81,6 +83,7 @@ GRAPH_PIPELINE = (
 )
 # An FFT plan goes through these. Its routines are written on vectors, so few passes are left.
 FFT_PIPELINE = (
+    "cinn-fft-apply-tuning",
     "cinn-fft-decide",
     "cinn-fft-fuse",
     "cinn-fft-assign-buffers",
@@ -95,6 +98,7 @@ PIPELINES = {
     "c": (
         "cinn-set-target",
         "cinn-check-bounds",
+        "cinn-apply-tuning",
         "cinn-auto-schedule",
         "cinn-apply-schedule",
         "cinn-widen-sums",

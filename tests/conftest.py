@@ -17,6 +17,7 @@ from cinn_dialects.target import host_instruction_sets
 def _own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CINN_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("CINN_TUNING_DB", str(tmp_path_factory.mktemp("tuning") / "tuning.db"))
         yield
 
 

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import cinn_dialects as cinn
-from cinn_dialects.cli import main, opt, survey
+from cinn_dialects import survey
+from cinn_dialects.cli import main, opt
 from cinn_dialects.cli.run import relative_error
 
 PLUGIN = str(Path(__file__).parent / "filecheck/cinn-opt/Inputs/plugin.py")

@@ -134,6 +134,21 @@ class Kernel:
         if status:
             raise self._failure(status, call)
 
+    def bound(
+        self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray], sizes: dict[str, int]
+    ) -> Callable[[], None]:
+        """A C kernel's call with nothing left to check or allocate, for timing. The arrays must
+        be contiguous, and of the right types and shapes."""
+        call = self._prepare([array.shape for array in inputs], sizes)
+        pointers, scratch = map(_pointer, (*inputs, *outputs)), workspace.at_least(call.workspace)
+        entry, given = self.entry, (*pointers, *call.sizes, scratch, self.threads)
+
+        def run() -> None:
+            if status := entry(*given):
+                raise self._failure(status, call)
+
+        return run
+
     def _prepare(self, input_shapes: Sequence[Shape], given: dict[str, int]) -> _Call:
         if known := self._calls.get(key := (*input_shapes, *given.items())):
             return known

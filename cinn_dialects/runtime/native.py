@@ -49,13 +49,13 @@ def load(library: bytes, path: Path | None, signature: Signature) -> Callable[..
     return ffi.cast(f"int (*)({', '.join(parameters)})", address)
 
 
-def _stop_threads() -> None:
+def stop_threads() -> None:
     """A child would wait for ever for pool threads that the fork did not copy."""
     for pause in list(_pause_functions.values()):
         pause(_OMP_PAUSE_SOFT)
 
 
-os.register_at_fork(before=_stop_threads)
+os.register_at_fork(before=stop_threads)
 
 
 def aligned_bytes(count: int) -> np.ndarray:

@@ -1,0 +1,49 @@
+"""Learns which candidates are quick. Labels are relative to each task's default, so tasks share."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from math import log
+from typing import Any
+
+import numpy as np
+
+from cinn_dialects.tuning.extras import extra
+from cinn_dialects.tuning_db import Record
+
+_FEWEST_ROWS, _MOST_ROWS = 6, 3000
+# A failure counts as this many times the default's time, and nothing counts as more.
+_WORST_RATIO = 3.0
+_TREES = 60
+_SETTINGS = {
+    **{"objective": "regression", "learning_rate": 0.15, "num_leaves": 15, "max_bin": 63},
+    **{"min_data_in_leaf": 2, "min_data_in_bin": 1, "feature_fraction": 0.7},
+    **{"num_threads": 1, "deterministic": True, "force_col_wise": True, "verbosity": -1},
+}
+
+
+class CostModel:
+    """Functions and plans have features of different lengths, and so trees of their own."""
+
+    def __init__(self, seed: int) -> None:
+        self._lightgbm, self._seed = extra("lightgbm", "tune", "the cost model"), seed
+        self._rows: dict[int, list[tuple[list[float], float]]] = defaultdict(list)
+        self._fitted: dict[int, tuple[int, Any]] = {}
+
+    def learn(self, record: Record) -> None:
+        ratio = _WORST_RATIO if record.failure else min(record.ratio, _WORST_RATIO)
+        self._rows[len(record.features)].append((record.features, log(ratio)))
+
+    def predict(self, features: Sequence[list[float]]) -> list[float]:
+        """The logarithm of each one's time over its default's. All 0 until there is enough data."""
+        if not features or len(rows := self._rows[width := len(features[0])]) < _FEWEST_ROWS:
+            return [0.0] * len(features)
+        seen, trees = self._fitted.get(width, (0, None))
+        if len(rows) > 1.03 * seen:
+            x, y = map(np.array, zip(*rows[-_MOST_ROWS:]))
+            settings = _SETTINGS | {"seed": self._seed % (1 << 31)}
+            # The order among the quick candidates matters more than that among the slow.
+            data = self._lightgbm.Dataset(x, y, weight=np.exp(-y.clip(-1)), params=settings)
+            self._fitted[width] = len(rows), (trees := self._lightgbm.train(settings, data, _TREES))
+        return list(trees.predict(np.array(features), num_threads=1))

@@ -1,0 +1,172 @@
+"""What a worker process does: it derives candidates, compiles them, checks them and times them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+
+from cinn_dialects import survey
+from cinn_dialects.dialects import compute
+from cinn_dialects.dialects.dtypes import F64
+from cinn_dialects.dialects.fft import PlanOp
+from cinn_dialects.dialects.schedule import sequence_of
+from cinn_dialects.errors import BoundsError, CinnError
+from cinn_dialects.fft.transform import Factors
+from cinn_dialects.lowering import Lowering
+from cinn_dialects.model_driver import native_entry
+from cinn_dialects.parser.printer import print_cinn
+from cinn_dialects.passes.choices import Decision, choosing
+from cinn_dialects.passes.pipelines import run_passes
+from cinn_dialects.passes.schedule.apply import LoopTree
+from cinn_dialects.passes.tuned.canonical import canonical_text
+from cinn_dialects.passes.tuned.transplant import grown
+from cinn_dialects.random_inputs import SHRINKS, random_input
+from cinn_dialects.runtime import native
+from cinn_dialects.runtime.kernel import Kernel
+from cinn_dialects.tuning import features, timing
+from cinn_dialects.tuning.tasks import Task
+
+# Relative to an element and the mean element, which leaves room for reordered sums.
+_TOLERANCES = {"f32": 1e-3, "f64": 1e-9}
+
+
+class Sketch(NamedTuple):
+    """A candidate before it is compiled."""
+
+    wishes: dict[str, str]
+    text: str
+    decisions: dict[str, Decision]
+    features: list[float]
+
+
+@lru_cache(maxsize=64)
+def _unscheduled(task: Task) -> ModuleOp:
+    lowering = Lowering(task.program(), target=task.machine.target)
+    return lowering.program.module if task.is_plan else lowering.module_at("cinn-check-bounds")
+
+
+def sketch(task: Task, wishes: Mapping[str, str]) -> Sketch:
+    func = (module := _unscheduled(task).clone()).body.block.first_op
+    with choosing(wishes) as trace:
+        if isinstance(func, PlanOp):
+            text, figures = canonical_text(tree := grown(func)), features.of_plan(tree)
+        else:
+            assert isinstance(func, compute.FuncOp)
+            run_passes(module, ["cinn-auto-schedule"])
+            text = print_cinn(ModuleOp([op.clone() for op in [sequence_of(func)] if op]))
+            figures = _features(task, text, func)
+    used = {key: wish for key, wish in wishes.items() if key in trace.decisions}
+    return Sketch(used, text, trace.decisions, figures)
+
+
+_known_features: dict[tuple[Task, str], list[float]] = {}
+
+
+def _features(task: Task, text: str, func: compute.FuncOp) -> list[float]:
+    """Many wishes lead to one schedule, and its loops cost more to build than the schedule."""
+    if (task, text) not in _known_features:
+        nests = LoopTree(func, verify=False).build()
+        _known_features[task, text] = features.of_loops(
+            nests, dict(task.sizes), task.machine.target
+        )
+    return _known_features[task, text]
+
+
+@lru_cache(maxsize=64)
+def _kernel(task: Task, text: str) -> Kernel:
+    schedule = "auto" if text else "none"
+    lowering = Lowering(task.program(text), schedule=schedule, target=task.machine.target)
+    return native_entry(lowering).kernel if task.is_plan else lowering.kernel()
+
+
+def build(task: Task, text: str) -> None:
+    """Leaves the kernel in the cache that the workers share."""
+    _kernel(task, text)
+
+
+def _aligned(array: np.ndarray) -> np.ndarray:
+    copy = native.aligned_bytes(array.nbytes).view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
+class _Bench:
+    """A task's random inputs, and what its default kernel makes of them."""
+
+    def __init__(self, task: Task, default: str) -> None:
+        self.task, self.sizes = task, dict(task.sizes)
+        kernel = _kernel(task, default)
+        self.outputs = [
+            _aligned(np.zeros([e.evaluate(self.sizes) for e in each.shape], each.dtype.numpy))
+            for each in kernel.signature.outputs
+        ]
+        for shrink in SHRINKS:
+            self.inputs = self._draw(kernel, shrink)
+            try:
+                self.call_of(default)()
+                break
+            except BoundsError:
+                if shrink is SHRINKS[-1]:
+                    raise
+        self.expected = [each.copy() for each in self.outputs]
+        self.tolerance = _TOLERANCES["f32" if "f32" in task.source else "f64"]
+
+    def _draw(self, kernel: Kernel, shrink: Callable[[int], int]) -> list[np.ndarray]:
+        task, inputs = self.task, []
+        limits = {} if task.is_plan else survey.subscript_limits(task.program().loops, self.sizes)
+        for number, each in enumerate(kernel.signature.inputs):
+            shape = [extent.evaluate(self.sizes) for extent in each.shape]
+            limit = shrink(limits[each.name]) if each.name in limits else None
+            inputs.append(_aligned(random_input(each, shape, limit, [number]).array))
+        if task.is_plan:
+            forward = Factors(kernel.signature.inputs[1].dtype is F64, False, False, 1.0)
+            inputs[1].flat = np.frombuffer(native.ffi.buffer(forward.pointer), inputs[1].dtype)
+        return inputs
+
+    def call_of(self, text: str) -> Callable[[], None]:
+        return _kernel(self.task, text).bound(self.inputs, self.outputs, self.sizes)
+
+    def check(self, call: Callable[[], None]) -> None:
+        """Every element starts out wrong, so one that is not written shows."""
+        for output, expected in zip(self.outputs, self.expected):
+            if output.dtype.kind == "f":
+                output.fill(np.nan)
+                output[np.isnan(expected)] = 0
+            else:
+                np.invert(expected, out=output)
+        call()
+        if not all(map(self._agree, self.outputs, self.expected)):
+            raise CinnError("its output differs from the default's")
+
+    def _agree(self, output: np.ndarray, expected: np.ndarray) -> bool:
+        if (same := np.array_equal(output, expected)) or output.dtype.kind != "f":
+            return same
+        finite = np.abs(expected[np.isfinite(expected)])
+        usual = finite.mean(dtype=np.float64) if finite.size else 0.0
+        return np.allclose(output, expected, self.tolerance, self.tolerance * usual, equal_nan=True)
+
+
+_bench = lru_cache(maxsize=3)(_Bench)
+
+
+def measure(task: Task, default: str, text: str, hopeless: float) -> float:
+    """Checks a candidate, and gives the seconds of a call. Beyond `hopeless` it gives up early."""
+    call = (bench := _bench(task, default)).call_of(text)
+    if text != default:
+        bench.check(call)
+    return timing.briefly(call, hopeless)
+
+
+def duel(task: Task, default: str, texts: Sequence[str]) -> list[list[float]]:
+    """Samples of the default and then of each candidate, taken in turns."""
+    bench = _bench(task, default)
+    return timing.in_turns([bench.call_of(text) for text in (default, *texts)])
+
+
+def rest() -> None:
+    """An idle pool of threads would spin while the next batch is compiled."""
+    native.stop_threads()

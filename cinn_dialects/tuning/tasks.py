@@ -1,0 +1,134 @@
+"""What there is to tune in a program: each distinct function without a schedule, or an FFT plan."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from xdsl.dialects.builtin import ModuleOp
+
+from cinn_dialects import survey
+from cinn_dialects.dialects import compute, loops
+from cinn_dialects.dialects.fft import BATCH, PlanOp
+from cinn_dialects.errors import ArgumentError, suggest
+from cinn_dialects.lowering import Lowering
+from cinn_dialects.parser.mlir import parse_mlir
+from cinn_dialects.passes.tuned import canonical
+from cinn_dialects.passes.tuned.canonical import Tunable
+from cinn_dialects.program import Program, parse
+from cinn_dialects.runtime.arguments import as_size
+from cinn_dialects.target import Target, host_cpu
+
+# A plan is measured on about this many floats, and with this many columns if it has any.
+_PLAN_FLOATS, _PLAN_COLUMNS = 1 << 17, 64
+
+
+class Machine(NamedTuple):
+    """What measures: a model of CPU, and the target that a build there has by default."""
+
+    cpu: str
+    target: Target
+
+    @staticmethod
+    def here() -> Machine:
+        return Machine(host_cpu(), Target.host())
+
+
+@dataclass(frozen=True)
+class Task:
+    """All that a worker needs: the canonical text, and the sizes at which to measure it."""
+
+    name: str
+    source: str
+    sizes: tuple[tuple[str, int], ...]
+    machine: Machine
+    is_plan: bool = False
+    calls: int = 1
+
+    @property
+    def key(self) -> str:
+        return canonical.key_of(self.source, self.machine.target, self.machine.cpu)
+
+    @property
+    def family(self) -> str:
+        return canonical.family_of(self.source, self.machine.target, self.machine.cpu)
+
+    def program(self, text: str = "") -> Program:
+        """The canonical function with a schedule, or the canonical plan as a tree."""
+        if self.is_plan:
+            return Program(parse_mlir(text or self.source, self.name))
+        return parse(self.source + text, self.name)
+
+
+def tasks_of(
+    program: Program, sizes: Mapping[str, int] | None = None, machine: Machine | None = None
+) -> dict[Task, Tunable]:
+    """Each task, and the first function of the program that it stands for."""
+    machine, sizes = machine or Machine.here(), {} if sizes is None else sizes
+    entries = [program[name] for name in program.entry_points]
+    if not isinstance(sizes, Mapping):
+        message = f"sizes must be a dict, not {type(sizes).__name__}"
+        raise ArgumentError(message, help='write sizes={"N": 64}.')
+    known = dict.fromkeys(name for each in entries for name in each.function.sizes.data)
+    for name in (name for name in sizes if name not in known):
+        way_out = suggest(str(name), known, "sizes")
+        raise ArgumentError(f"this program has no size {name}", help=way_out)
+    sizes = {name: as_size(name, value) for name, value in sizes.items()}
+    found: dict[str, tuple[Task, Tunable]] = {}
+    for entry in entries:
+        own = {name: value for name, value in sizes.items() if name in entry.function.sizes.data}
+        for task, func in _tasks_in(entry, own, machine):
+            if task.key in found:
+                first, func = found[task.key]
+                task = replace(first, calls=first.calls + task.calls)
+            found[task.key] = task, func
+    return dict(found.values())
+
+
+def _tasks_in(
+    entry: Program, sizes: Mapping[str, int], machine: Machine
+) -> list[tuple[Task, Tunable]]:
+    func, target = entry.function, machine.target
+    if isinstance(func, PlanOp):
+        module = Lowering(entry, target=target).program.module
+        return _open_in(module, _plan_sizes(func, sizes), machine)
+    missing = [name for name in func.sizes.data if name not in sizes]
+    if entry.is_model and missing:
+        raise ArgumentError(
+            f"{entry.name} has the open dimensions {', '.join(missing)}, and tuning needs them",
+            help=f'write sizes={{"{missing[0]}": 1}}, or --size {missing[0]}=1.',
+        )
+    # A model is always built for its sizes. A function may be built with them open or fixed.
+    variants: list[Mapping[str, int]] = [sizes] if entry.is_model or not sizes else [{}, sizes]
+    if missing and isinstance(func, compute.FuncOp):
+        sizes = survey.default_sizes(entry.loops, sizes)
+    tasks = []
+    for fixed in variants:
+        module = Lowering(entry, sizes=fixed, target=target).module_at("cinn-check-bounds")
+        label = "" if entry.is_model else "".join(f" {n}={value}" for n, value in fixed.items())
+        tasks += _open_in(module, sizes, machine, label)
+    return tasks
+
+
+def _plan_sizes(plan: PlanOp, given: Mapping[str, int]) -> dict[str, int]:
+    sizes = {name: given.get(name, _PLAN_COLUMNS) for name in plan.sizes.data}
+    floats = max(plan.root.floats("source").evaluate(sizes), 1)
+    return sizes | {BATCH: given.get(BATCH, max(_PLAN_FLOATS // floats, 1))}
+
+
+def _open_in(
+    module: ModuleOp, sizes: Mapping[str, int], machine: Machine, label: str = ""
+) -> list[tuple[Task, Tunable]]:
+    calls = Counter(op.callee.data for op in module.walk() if isinstance(op, loops.CallOp))
+    tasks = []
+    for func in (op for op in module.ops if isinstance(op, Tunable) and canonical.is_open(op)):
+        try:
+            source = canonical.canonical_text(func)
+        except ArgumentError:  # a formula that is too long for text can have no record
+            continue
+        at = tuple((new, sizes[old]) for old, new in canonical.size_names(func).items())
+        name, is_plan = func.sym_name.data, isinstance(func, PlanOp)
+        tasks.append((Task(name + label, source, at, machine, is_plan, calls[name] or 1), func))
+    return tasks
