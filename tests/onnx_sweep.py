@@ -1,7 +1,8 @@
 """Runs the node cases of the onnx package: `python tests/onnx_sweep.py [PATTERN]`.
 
 A case passes at its own tolerances, is refused by name, or misses by rounding alone. Anything else
-is wrong, and makes the exit status 1.
+is wrong, and makes the exit status 1. So does the refusal of an operator that docs/onnx.md lists as
+supported, in types that we have.
 """
 
 import argparse
@@ -10,6 +11,7 @@ import sys
 import warnings
 from collections import Counter
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -17,6 +19,7 @@ from onnx.backend.test.loader import load_model_tests
 
 from cinn_dialects import onnx_backend
 from cinn_dialects.frontend.importing import UnsupportedError
+from cinn_dialects.frontend.onnx.tensors import DTYPES
 
 # A miss is by rounding if it is within this many roundings of the largest expected value.
 ROUNDINGS = 4
@@ -27,6 +30,19 @@ def node_cases():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return {case.name: case for case in load_model_tests(kind="node")}
+
+
+@cache
+def documented(heading):
+    """The operators in the paragraph of docs/onnx.md that starts with these bold words."""
+    page = (Path(__file__).parent.parent / "docs" / "onnx.md").read_text(encoding="utf-8")
+    return re.search(rf"(?s)\*\*{heading}\*\*(.*?)\n\n", page)[1].split()
+
+
+def is_promised(case):
+    graph, listed = case.model.graph, documented("Converted:") + documented("Expanded:")
+    types = {each.type.tensor_type.elem_type for each in (*graph.input, *graph.output)}
+    return len(graph.node) == 1 and graph.node[0].op_type in listed and types <= DTYPES.keys()
 
 
 def compare(actual, expected, case):
@@ -58,7 +74,7 @@ def outcome(case, **options):
             for actual, expected in zip(prepared.run(inputs), outputs, strict=True)
         ]
     except UnsupportedError as error:
-        return "refused", error.causes
+        return "wrong" if is_promised(case) else "refused", error.causes
     return max(verdicts, key=lambda each: ("passed", "rounding", "wrong").index(each[0]))
 
 

@@ -8,12 +8,14 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from cinn_dialects.dialects.index import ONE, ZERO, Facts, Index, maximum, minimum
 from cinn_dialects.lang.expr import as_dtype
+from cinn_dialects.ops.shapes import fraction_of
 
 # Larger results are data rather than shapes, and are left to `cinn-fold-constants`.
 _MOST_ELEMENTS = 64
@@ -21,6 +23,35 @@ _MOST_ELEMENTS = 64
 
 class _UndecidedError(ValueError):
     """The result depends on the values of the sizes in a way that an `Index` cannot say."""
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """A size times a fraction. Exporters scale extents as floats, and then round them."""
+
+    above: Index
+    below: int
+
+    @staticmethod
+    def of(number: Any) -> Ratio:
+        if isinstance(number, Ratio | Index):
+            return number if isinstance(number, Ratio) else Ratio(number, 1)
+        fraction = fraction_of(number)
+        return Ratio(Index.of(fraction.numerator), fraction.denominator)
+
+    def __add__(self, other: Ratio) -> Ratio:
+        return Ratio(self.above * other.below + other.above * self.below, self.below * other.below)
+
+    def __sub__(self, other: Ratio) -> Ratio:
+        return self + Ratio(-other.above, other.below)
+
+    def __mul__(self, other: Ratio) -> Ratio:
+        return Ratio(self.above * other.above, self.below * other.below)
+
+    def __truediv__(self, other: Ratio) -> Ratio:
+        if not (divisor := other.above.value):
+            raise _UndecidedError
+        return Ratio(self.above * other.below, self.below * divisor)
 
 
 def _holds(inequality: Index) -> bool:
@@ -56,12 +87,10 @@ def _each(function: Callable[..., Any], count: int = 2) -> Callable[..., Any]:
     return np.frompyfunc(lambda *numbers: function(*map(_whole, numbers)), count, 1)
 
 
-def _reduction(function: Callable[..., Any], start: Index) -> Callable[..., Any]:
+def _reduction(function: Any, start: Index) -> Callable[..., Any]:
     def reduce(x: np.ndarray, *, axes: Any = None, keepdims: bool = False) -> Any:
-        axis = tuple(axes) if isinstance(axes, Sequence) else axes
         whole = np.asarray(_each(operator.add)(x, 0), object)
-        reducer = np.add if function is operator.add else np.multiply
-        return reducer.reduce(whole, axis=axis, keepdims=keepdims, initial=start)
+        return function.reduce(whole, axis=_axes(axes), keepdims=keepdims, initial=start)
 
     return reduce
 
@@ -124,8 +153,8 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "floor": _each(lambda a: a, 1),
     "ceil": _each(lambda a: a, 1),
     "cast": lambda x, dtype: _each(lambda a: a, 1)(x),
-    "reduce_sum": _reduction(operator.add, ZERO),
-    "reduce_prod": _reduction(operator.mul, ONE),
+    "reduce_sum": _reduction(np.add, ZERO),
+    "reduce_prod": _reduction(np.multiply, ONE),
 }
 _COMPARISONS: dict[str, Callable[..., Any]] = {
     "equal": _each(_equal),
@@ -165,6 +194,32 @@ def folded(
     return result, dtype
 
 
+_ON_RATIOS: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "floor": lambda x: x.above // x.below,
+    "ceil": lambda x: -(-x.above // x.below),
+    "cast": lambda x: _truncated(x.above, Index.of(x.below)),
+}
+
+
+def folded_exactly(op_type: str, arrays: Sequence[np.ndarray], given: str, dtype: str) -> Any:
+    """Arithmetic on floats, of type `given`, whose result may hold a `Ratio`; or else None."""
+    if op_type not in _ON_RATIOS or not given.startswith("float") or dtype == "bool":
+        return None
+    if op_type == "cast" and dtype.startswith("float"):
+        return arrays[0]
+    rule = np.frompyfunc(lambda *xs: _ON_RATIOS[op_type](*map(Ratio.of, xs)), len(arrays), 1)
+    try:
+        return np.asarray(rule(*arrays), object)
+    except (OverflowError, ValueError):
+        return None
+
+
 def _rounded(element: Any, dtype: str) -> Any:
     number = element.value if isinstance(element, Index) else element
-    return element if number is None else as_dtype(dtype).rounded(number)
+    return (
+        element if number is None or isinstance(number, Ratio) else as_dtype(dtype).rounded(number)
+    )

@@ -17,7 +17,7 @@ from xdsl.ir import Operation, SSAValue
 from cinn_dialects.dialects import mir
 from cinn_dialects.dialects.index import Index
 from cinn_dialects.errors import BoundsError, ShapeError, TypingError
-from cinn_dialects.frontend.folding import folded
+from cinn_dialects.frontend.folding import Ratio, folded, folded_exactly
 from cinn_dialects.frontend.importing import UnsupportedError
 from cinn_dialects.frontend.net_builder import NetBuilder, Variable
 from cinn_dialects.lang.expr import as_dtype
@@ -44,7 +44,7 @@ class Known:
         if array.dtype == object:
             items = [e.const if isinstance(e, Index) and not e.terms else e for e in array.flat]
             array = np.array(items, object).reshape(array.shape)
-            if any(isinstance(item, Index) for item in items):
+            if any(isinstance(item, Index | Ratio) for item in items):
                 return Known(array, wanted, name)
         with np.errstate(all="ignore"):
             array = array.astype(wanted, copy=False).view()
@@ -152,6 +152,8 @@ class FoldingBuilder:
                 arrays.update(
                     zip(op.results, self._run(op, [arrays[e] for e in op.operands], what))
                 )
+        if any(isinstance(item, Ratio) for item in arrays[value.value].flat):
+            raise NotKnownError(what, [])
         return Known.of(arrays[value.value], value.dtype)
 
     def _run(self, op: mir.InstructOp, arrays: Sequence[np.ndarray], what: str) -> list[np.ndarray]:
@@ -159,7 +161,11 @@ class FoldingBuilder:
         if result := folded(op.op_type, list(zip(arrays, dtypes)), op.attrs):
             return [Known.of(*result).array]
         if op.settings.indices() or any(array.dtype == object for array in arrays):
-            raise NotKnownError(what, [])
+            dtype = mir.type_of(op.results[0]).dtype.numpy
+            exact = folded_exactly(op.op_type, arrays, dtypes[0], dtype) if arrays else None
+            if exact is None:
+                raise NotKnownError(what, [])
+            return [Known.of(exact, dtype).array]
         if results := self._folder.evaluate(op, arrays, [*map(mir.type_of, op.results)]):
             return results
         raise BoundsError(f"{what} cannot be computed: {op.op_type} reads out of range")

@@ -8,9 +8,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from fractions import Fraction
 from functools import reduce
 from typing import Any
 
+from cinn_dialects.dialects.dtypes import F32
 from cinn_dialects.dialects.index import ONE, Facts, Index, Spelling
 from cinn_dialects.errors import ShapeError, TypingError
 from cinn_dialects.lang.expr import Expr, as_expr, counted, typed
@@ -61,6 +63,12 @@ def constant(size: Size, what: str) -> int:
             f"{what} must be a constant, not {size}", help="fix that size with sizes=."
         )
     return value
+
+
+def fraction_of(number: float) -> Fraction:
+    """The simple fraction, such as 7/10, that an `f32` stands for, or else its exact value."""
+    simple = Fraction(number).limit_denominator(1000)
+    return simple if F32.rounded(float(simple)) == F32.rounded(number) else Fraction(number)
 
 
 def shown(shape: Sequence[Size]) -> str:

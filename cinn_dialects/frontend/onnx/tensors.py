@@ -83,7 +83,7 @@ class TensorReader:
             raise ParseError(
                 f"{what} of shape {shape} needs {count * dtype.itemsize} bytes, and has {len(data)}"
             )
-        stored = np.uint8 if dtype == bool else dtype.newbyteorder("<")
+        stored = np.uint8 if dtype.kind == "b" else dtype.newbyteorder("<")
         return Known.of(np.frombuffer(data, stored).reshape(shape), dtype.name, name)
 
     def _external(self, tensor: TensorProto, needed: int, what: str) -> bytes:

@@ -19,6 +19,7 @@ from cinn_dialects.ops.registry import operator
 from cinn_dialects.ops.shapes import (
     Size,
     floating,
+    fraction_of,
     literal,
     of_one_type,
     replaced,
@@ -90,11 +91,8 @@ def _line(kind: str, old: Index, new: Index, scale: Real, roi: tuple[float, floa
         """A result of one pixel has no spacing to go by."""
         if new.terms:
             return select(cast(new, I64) > 1, cast(usual(), F64), single)
-        return (
-            usual()
-            if new.const > 1 and not (isinstance(wanted, Fraction) and wanted == 1)
-            else single
-        )
+        is_single = new == 1 or (isinstance(wanted, Fraction) and wanted == 1)
+        return single if is_single else usual()
 
     if kind in ("align_corners", "tf_crop_and_resize"):
         start, end = (Fraction(each) * (source - 1) for each in roi)
@@ -161,12 +159,10 @@ def _filtered(
             source = clip(pixel(at[axis], tap), 0, old - 1)
             return weights[tap, at[axis]] * x[replaced(at, axis, source)]
 
+        if reach != radius:
+            return reduce("sum", term(r), r)
         # A few taps are written out, which leaves the vectors to the pixels.
-        return (
-            fold(add, map(term, range(2 * radius)))
-            if reach == radius
-            else reduce("sum", term(r), r)
-        )
+        return fold(add, map(term, range(2 * radius)))
 
     return stage(replaced(x.extents, axis, new), element, "resized")
 
@@ -203,7 +199,7 @@ def resize(
     with_rank(x if mode == "nearest" else floating(x), count)
     if scales is not None and (len(scales) != count or not all(0 < s < math.inf for s in scales)):
         raise ShapeError(f"scales needs a positive number for each of {count} axes")
-    if roi is not None and len(roi) != 2 * count:
+    if roi is not None and (len(roi) != 2 * count or not all(map(math.isfinite, roi))):
         raise ShapeError(f"roi needs a start for each of {count} axes, and then an end for each")
     roi = roi if crops and roi is not None else [0] * count + [1] * count
     if 0 in sizes:
@@ -215,14 +211,10 @@ def resize(
         old, part = x.extents[axis], (roi[n], roi[count + n])
         require(old - 1, "an empty axis has no pixels to resize")
         require(new, f"cannot resize to an extent of {new}")
-        if (
-            new == old
-            and part == (0, 1)
-            and (scales is None or scales[n] == 1)
-            and coordinates != "tf_half_pixel_for_nn"
-        ):
+        keeps_scale = new == old and part == (0, 1) and (scales is None or scales[n] == 1)
+        if keeps_scale and coordinates != "tf_half_pixel_for_nn":
             continue
-        scale = _real(new) / _real(old) if scales is None else Fraction(scales[n])
+        scale = _real(new) / _real(old) if scales is None else fraction_of(scales[n])
         line = _line(coordinates, old, new, scale, part)
         if mode == "nearest":
             x = _nearest(x, axis, new, line, nearest)
@@ -283,7 +275,6 @@ def grid_sample(
         return stage(shape, pixel, "pixels"), stage(shape, weight, "weights")
 
     pixels, weights = zip(*(tables(axis, extent) for axis, extent in enumerate(image)))
-
     taps: list[Any] = [reduce_axis(2 * radius, "r") if radius else 0 for _ in image]
 
     def element(n: Any, c: Any, *at: Any) -> Expr:

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from fractions import Fraction
 from typing import Any, Literal
-
-import numpy as np
 
 from cinn_dialects.dialects.index import Index, maximum
 from cinn_dialects.errors import ParseError, ShapeError
 from cinn_dialects.frontend.onnx.table import Builder, Ints, along, converts, positions
 from cinn_dialects.frontend.values import Value
-from cinn_dialects.ops.shapes import axes_in
+from cinn_dialects.ops.shapes import axes_in, fraction_of
 from cinn_dialects.ops.windows import Window, windows
 
 AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
@@ -87,7 +84,7 @@ def conv_transpose(
     if not output_shape and not auto_pad.startswith("SAME"):
         return g.conv2d_transpose(x, w, bias, **attrs)
     axes = _windows(x.shape[2:], w.shape[2:], attrs["stride"], dilations or 1, 0)
-    wanted = output_shape[-rank:] or [each.extent * each.stride for each in axes]
+    wanted: Sequence[Any] = output_shape[-rank:] or [each.extent * each.stride for each in axes]
     cuts = []
     for each, more, extent in zip(axes, output_padding or [0] * rank, wanted, strict=True):
         total = g.fixed((each.extent - 1) * each.stride + each.reach + more - extent, "padding")
@@ -251,9 +248,7 @@ def col2im(
 
 
 def _scaled(extent: Any, scale: float) -> Any:
-    """floor(extent * scale), for the simple fraction, such as 7/10, that the `f32` stands for."""
-    simple = Fraction(scale).limit_denominator(1000)
-    ratio = simple if np.float32(float(simple)) == np.float32(scale) else Fraction(scale)
+    ratio = fraction_of(scale)
     return extent * ratio.numerator // ratio.denominator
 
 
