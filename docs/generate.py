@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
+import runpy
 import sys
 from pathlib import Path
 from typing import Any
@@ -84,9 +85,10 @@ def passes() -> list[str]:
 
 
 def pages() -> dict[Path, str]:
+    operators = runpy.run_path(str(Path(__file__).with_name("operator_page.py")))["operators"]
     return {
         Path(__file__).with_name(f"{page.__name__}.md"): "\n\n".join([NOTICE, *page()]) + "\n"
-        for page in (primitives, dialects, passes)
+        for page in (primitives, dialects, passes, operators)
     }
 
 

@@ -171,6 +171,8 @@ def reductions():
     yield case("cumsum", _cumsum, x, axis=0, exclusive=True, reverse=True)
     yield case("cumsum", _cumsum, ties, exclusive=True)
     yield case("cumsum", _cumsum, np.full(100_000, 0.1, np.float32))
+    yield case("cumprod", np.cumprod, x, axis=1)
+    yield case("cumprod", given([12, 4, 1]), f32(2, 3, 4), exclusive=True, reverse=True)
     yield case("softmax", ref.softmax, x * 100, axis=1)
     yield case("softmax", given([0.5, 0, 0.5]), f32(0, -np.inf, 0))
     yield case("softmax", ref.softmax, floats(2, 0))
@@ -199,6 +201,8 @@ def pooling():
     yield case("max_pool", most, -abs(x), size=3, stride=2, padding=1)
     yield case("max_pool", most, x, size=2, **ceil)
     yield case("max_pool", most, ints(-9, 0, 1, 2, 9), size=3, dilation=2, padding=[[2, 1]])
+    row = f32(-np.inf, -np.inf, 3, 3, np.nan, 9).reshape(1, 1, 6)
+    yield case("max_pool_indices", given([[[0, 2, 4]]]), row, size=3, stride=2, padding=1)
     yield case("avg_pool", mean, x, size=[2, 3], stride=2)
     yield case("avg_pool", mean, x, size=2, drop_empty=True, **ceil)
     yield case("avg_pool", mean, x, size=3, count_padding=True, **ceil)
@@ -391,5 +395,24 @@ def sampling():
     yield sample(floats(1, 2, 3, 4, 2), floats(1, 2, 1, 3, 3), padding="border")
 
 
+def _parts(z):
+    return np.stack([z.real, z.imag], -1)
+
+
+def _frames(x, size, hop):
+    return np.lib.stride_tricks.sliding_window_view(x, size, -1)[..., ::hop, :]
+
+
+def fourier():
+    x, z, unit = floats(2, 12), floats(2, 5, 2), np.array([1, 1j])
+    yield case("fft", lambda z: _parts(np.fft.fft(z @ unit)), z)
+    yield case("ifft", lambda z: _parts(np.fft.ifft(z @ unit)), z)
+    yield case("rfft", lambda x: _parts(np.fft.rfft(x)), x)
+    yield case("irfft", lambda z: np.fft.irfft(z @ unit), z)
+    yield case("magnitude", lambda z: abs(z @ unit), z)
+    yield case("frame", _frames, x, size=4, hop=3)
+    yield case("stft", lambda x, **a: _parts(np.fft.rfft(_frames(x, **a)).mT), x, size=4, hop=3)
+
+
 _FAMILIES = unary, binary, reductions, norms, pooling, products, convolutions, shapes, indexing
-FAMILIES = {family.__name__: list(family()) for family in (*_FAMILIES, sorting, sampling)}
+FAMILIES = {family.__name__: list(family()) for family in (*_FAMILIES, sorting, sampling, fourier)}

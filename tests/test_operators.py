@@ -6,13 +6,14 @@ from itertools import product
 import numpy as np
 import operator_references as ref
 import pytest
-from conftest import assert_close
+from conftest import assert_close, run_python
 from operator_cases import FAMILIES, case, floats, ints
 
 import cinn_dialects as cinn
 from cinn_dialects.ops import registry
 
 CASES = [each for family in FAMILIES.values() for each in family]
+ELEMENTWISE = {each.operator for name in ("unary", "binary") for each in FAMILIES[name]}
 
 
 @contextmanager
@@ -51,9 +52,6 @@ def check_result(each, actual, expected):
         np.testing.assert_allclose(actual, expected, rtol=2e-6, atol=2e-7)
 
 
-ELEMENTWISE = {each.operator for name in ("unary", "binary") for each in FAMILIES[name]}
-
-
 @pytest.mark.parametrize("family", FAMILIES)
 def test_operators_agree_with_numpy(family, backend):
     check_cases(FAMILIES[family], backend)
@@ -75,6 +73,8 @@ def test_images_may_lie_in_another_layout(layout):
 FIXED_AXES = {
     **dict.fromkeys(("conv2d", "depthwise_conv2d", "conv2d_transpose"), ([1], [0, 1])),
     **dict.fromkeys(("gather_nd", "scatter_nd"), ([], [-1])),
+    **dict.fromkeys(("fft", "ifft", "irfft", "magnitude"), ([-2, -1],)),
+    "rfft": ([-1],),
 }
 
 
@@ -195,3 +195,27 @@ def test_an_index_outside_its_axis_fails_the_call(use, index, backend):
     y = use(net, net.create_input("f32", [4]), net.create_input("i64", [1]))
     with pytest.raises(cinn.BoundsError, match="axis 0"):
         cinn.build(net.build(y), backend)(floats(4), np.array([index]))
+
+
+PLUGIN = """
+import cinn_dialects as cinn
+
+@cinn.operator
+def doubled(x):
+    return cinn.compute(x.shape, lambda i: 2 * x[i])
+"""
+USING_THE_PLUGIN = """
+import sys
+sys.path.insert(0, {folder!r})
+net = cinn.NetBuilder()
+y = net.doubled(net.create_input("i64", [3]))
+print(cinn.build(net.build(y), "numpy")(np.arange(3)))
+"""
+
+
+def test_an_entry_point_adds_operators(tmp_path):
+    (tmp_path / "doubling.py").write_text(PLUGIN)
+    (info := tmp_path / "doubling-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: doubling\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[cinn_dialects.operators]\ndoubling = doubling\n")
+    assert run_python(USING_THE_PLUGIN.format(folder=str(tmp_path))) == "[0 2 4]"

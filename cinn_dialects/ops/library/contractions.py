@@ -177,10 +177,10 @@ def conv_transpose(
     ends = [maximum(count - each.extent, 0) for each, count in zip(axes, steps)]
     source, c = padded(x, list(zip(leads, ends))), reduce_axis(inputs, "c")
 
-    # With too few channels for a vector, the lanes run along a row. Each phase of that stride is
-    # then an image of its own, so that the sums read whole rows.
+    # With one axis or few channels, the lanes of a vector run along a row. Each phase of that
+    # stride is then an image of its own, so that the sums read whole rows.
     filters = outputs * groups
-    phases = axes[-1].stride if (filters.value or 0) < _FEWEST_LANES else 1
+    phases = axes[-1].stride if len(axes) == 1 or (filters.value or 0) < _FEWEST_LANES else 1
 
     def element(n: Any, m: Any, *at: Any) -> Expr:
         taps = list(map(_tap, axes, (*at[:-1], at[-1] * phases + n % phases)))
