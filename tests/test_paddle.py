@@ -261,6 +261,14 @@ def test_a_weight_whose_name_leaves_the_folder(folder, is_absolute):
     assert "leaves the model's folder" in refusal(graph)
 
 
+def test_an_absurd_tensor_for_an_attribute(folder):
+    def enlarge(ops):
+        shape = next(each for each in first(ops, "1.full")["A"] if each["N"] == "shape")
+        shape["AT"]["D"] = [2**31]
+
+    assert "the p of dropout cannot have more than" in refusal(edit_json(folder, enlarge))
+
+
 def test_an_absurd_size(folder):
     def enlarge(type):
         def change(ops):

@@ -16,7 +16,7 @@ from types import NoneType, UnionType
 from typing import Any, Literal, NewType, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from cinn_dialects.dialects.dtypes import DTYPES
-from cinn_dialects.dialects.index import Index
+from cinn_dialects.dialects.index import Index, product
 from cinn_dialects.errors import ParseError
 from cinn_dialects.frontend.importing import UnsupportedError
 from cinn_dialects.frontend.paddle.model import Operand, Operation, element_name
@@ -51,6 +51,8 @@ _SWITCHES: dict[str, Sequence[Any]] = {
     "decimals": (0,),
     "allow_out_of_range": (False,),
 }
+# An attribute that is given as a tensor is computed at import, so an absurd one is refused first.
+_LONGEST_LIST = 1 << 16
 _MAPPINGS: dict[str, OperatorMapping] = {}
 
 
@@ -185,6 +187,8 @@ def _attribute(hint: Any, value: Any, name: str, op: Operation) -> Any:
 def _operand(builder: FoldingBuilder, hint: Any, values: list[Value], what: str) -> Any:
     if hint == Sequence[Value]:
         return values
+    if hint != Value and any(product(each.shape).const > _LONGEST_LIST for each in values):
+        raise ParseError(f"{what} cannot have more than {_LONGEST_LIST} elements")
     if get_origin(hint) is Sequence:
         items = builder.numbers if hint == Sequence[float] else builder.sizes
         return [_plain(get_args(hint)[0], e, what) for each in values for e in items(each, what)]

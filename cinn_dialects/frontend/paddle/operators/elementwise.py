@@ -91,6 +91,11 @@ def where(g: FoldingBuilder, condition: Value, x: Value, y: Value) -> Value:
     return g.select(condition, x, y)
 
 
+@maps("masked_fill")
+def masked_fill(g: FoldingBuilder, x: Value, mask: Value, value: Value | float) -> Value:
+    return g.select(mask, _like(g, value, x), x)
+
+
 @maps("square")
 def square(g: FoldingBuilder, x: Value) -> Value:
     return g.multiply(x, x)
@@ -130,6 +135,11 @@ def saturated(number: Value | float, dtype: str) -> Value | float:
     if isinstance(number, Value) or np.dtype(dtype).kind not in "iu":
         return number
     return int(min(max(number, np.iinfo(dtype).min), np.iinfo(dtype).max))
+
+
+@maps("hardtanh")
+def hard_tanh(g: FoldingBuilder, x: Value, *, t_min: float = 0.0, t_max: float = 24.0) -> Value:
+    return g.clip(x, low=t_min, high=t_max)
 
 
 @maps("relu6")

@@ -170,7 +170,7 @@ def interpolate(
     x, rank = channels_first(g, x, data_format), x.ndim - 2
     scales = [] if size_tensor else [each for each in scale_tensor or scale if each > 0]
     scales *= rank if len(scales) == 1 else 1
-    scaled = scales and [_scaled(e, each) for e, each in zip(x.shape[2:], scales, strict=True)]
+    scaled = [_scaled(extent, each) for extent, each in zip(x.shape[2:], scales)]
     sizes = size_tensor or out_size or scaled or [out_d, out_h, out_w][-rank:]
     if len(sizes) != rank or any(isinstance(size, int) and size < 1 for size in sizes):
         raise ParseError(f"an image of {rank} axes cannot be resized to {sizes}")

@@ -10,7 +10,7 @@ from cinn_dialects.dialects.index import product
 from cinn_dialects.frontend.paddle.mapping import Element, maps
 from cinn_dialects.frontend.paddle.operators.elementwise import saturated
 from cinn_dialects.frontend.values import FoldingBuilder, Known, Value
-from cinn_dialects.ops.shapes import Size, axis_in, constant
+from cinn_dialects.ops.shapes import Size, axis_in, constant, replaced
 
 # Paddle writes a slice that runs to the end with at least this as its bound.
 _TO_THE_END = 10**9
@@ -45,6 +45,22 @@ def full_like(
     g: FoldingBuilder, x: Value, value: Value | float = 0.0, *, dtype: Element | None = None
 ) -> Value:
     return full(g, shape=x.shape, value=value, dtype=dtype or Element(x.dtype))
+
+
+@maps("full_batch_size_like")
+def full_batch_size_like(
+    g: FoldingBuilder,
+    x: Value,
+    *,
+    shape: Sequence[int],
+    dtype: Element,
+    value: float = 0.0,
+    str_value: str = "",
+    input_dim_idx: int = 0,
+    output_dim_idx: int = 0,
+) -> Value:
+    extents = replaced(shape, output_dim_idx, x.shape[input_dim_idx])
+    return full(g, shape=extents, value=value, dtype=dtype, str_value=str_value)
 
 
 @maps("full_int_array")
