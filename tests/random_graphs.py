@@ -297,6 +297,50 @@ class RandomGraph:
         shape = [self.random.choice((1, 3, 8)) if extent == 1 else extent for extent in x.shape]
         return self.apply("broadcast_to", np.broadcast_to(x.exact, shape), x, shape=shape)
 
+    def rearranged(self, x):
+        axis = self.axis(x)
+        picks = self.numbers.integers(-x.shape[axis], x.shape[axis], self.random.choice((1, 8)))
+        if self.chance(0.3):
+            indices = Value(self.net.constant(picks), picks)
+            return self.apply("gather", x.exact.take(picks, axis), x, indices, axis=axis)
+        name, attrs = self.random.choice((("repeat", {"repeats": 2}), ("cumsum", {}), ("sort", {})))
+        return self.apply(
+            name, getattr(np, name)(x.exact, axis=axis, **attrs), x, axis=axis, **attrs
+        )
+
+    def split(self, x):
+        if x.shape[axis := self.axis(x)] % 2:
+            return None
+        low, high = map(Value, self.net.split(x.variable, 2, axis), np.split(x.exact, 2, axis))
+        self.values.append(low)
+        return self.combine("multiply", low, self.unary(high)) if self.chance() else high
+
+    def image_wide(self, x):
+        if x.ndim < 4:
+            return None
+        if self.chance():
+            exact = x.exact.repeat(2, -2).repeat(2, -1)
+            return self.apply("resize", exact, x, sizes=exact.shape[-2:], mode="nearest")
+        groups = self.random.choice([n for n in (1, 2, 8, x.shape[1]) if x.shape[1] % n == 0])
+        scale, bias = self.weight(x.shape[1]), self.weight(x.shape[1])
+        exact = reference.layer_norm(x.exact.reshape(x.shape[0], groups, -1), 0.1).reshape(x.shape)
+        exact = reference.batch_norm(exact, scale.exact, bias.exact, 0, 1, 0)
+        return self.apply("group_norm", exact, x, scale, bias, groups=groups, epsilon=0.1)
+
+    def selected(self, x):
+        y = self.like(x)
+        condition = self.apply("less_than", x.exact < y.exact, x, y)
+        return self.apply("select", np.minimum(x.exact, y.exact), condition, x, y)
+
+    def shuffled(self, x):
+        """Channels change places by way of five axes."""
+        if x.ndim != 4 or x.shape[1] % 2:
+            return None
+        exact = x.exact.reshape(x.shape[0], -1, 2, *x.shape[2:])
+        y = self.unary(self.apply("reshape", exact, x, shape=exact.shape))
+        y = self.transposed(y, [0, 2, 1, 3, 4])
+        return self.apply("reshape", y.exact.reshape(x.shape), y, shape=x.shape)
+
     def computed_weight(self, x):
         """Work for the constant folder."""
         w = self.transposed(self.unary(self.weight(*x.shape[-2:][::-1])), [1, 0][-min(x.ndim, 2) :])
@@ -306,7 +350,8 @@ class RandomGraph:
 _WEIGHTS = {"convolution": 8, "matmul": 2, "binary": 3, "affine": 2, "unary": 2, "pool": 2}
 _WEIGHTS |= dict.fromkeys(("diamond", "batch_norm", "reduction", "norm", "written_out"), 1)
 _WEIGHTS |= dict.fromkeys(("reshape", "transpose", "cast", "concat", "slice", "pad"), 1)
-_WEIGHTS |= dict.fromkeys(("broadcast", "computed_weight"), 1)
+_WEIGHTS |= dict.fromkeys(("broadcast", "computed_weight", "rearranged", "split"), 1)
+_WEIGHTS |= dict.fromkeys(("image_wide", "selected", "shuffled"), 1)
 STEPS = [getattr(RandomGraph, name) for name, count in _WEIGHTS.items() for _ in range(count)]
 
 

@@ -256,6 +256,13 @@ def test_the_early_passes_take_symbolic_sizes():
     assert_close(cinn.build(program, "numpy")(given), exact * reference.sigmoid(exact))
 
 
+def test_filters_of_an_open_shape_get_no_bias():
+    net = cinn.NetBuilder()
+    x, w = net.create_input("f32", [1, 2, 3, 3]), net.create_input("f32", [2, "M", 1, 1])
+    program = after(net.build(net.add(net.conv2d_transpose(x, w), 1.0)), *EARLY)
+    assert operators(program) == ["conv2d_transpose", "add"]
+
+
 def _calls_to_improve(step, count):
     """Python's calls stand for time, since a busy machine does not change them."""
     net = cinn.NetBuilder()

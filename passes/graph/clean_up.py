@@ -1,6 +1,6 @@
 """Drops instructs that change nothing, and merges neighbours that one can stand for.
 
-Every rule here keeps each bit of the results. So `x + 0` stays: it turns -0.0 into 0.0.
+No rule here changes a value, so `x + 0` stays: it turns -0.0 into 0.0.
 """
 
 from __future__ import annotations

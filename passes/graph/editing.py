@@ -48,6 +48,10 @@ def only_user(value: SSAValue) -> mir.InstructOp | None:
     return user if isinstance(user, mir.InstructOp) and is_open(user) else None
 
 
+def rank_of(value: SSAValue) -> int:
+    return len(mir.type_of(value).shape)
+
+
 def attrs_of(op: mir.InstructOp) -> dict[str, Any]:
     return registry.find(op.op_type).with_defaults(op.attrs)
 

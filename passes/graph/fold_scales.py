@@ -24,6 +24,7 @@ from cinn_dialects.passes.graph.editing import (
     known,
     only_user,
     producer,
+    rank_of,
     replace,
     succeed,
 )
@@ -130,9 +131,8 @@ def _chain(op: mir.InstructOp, affine: Affine) -> tuple[mir.InstructOp, Affine]:
     while (user := only_user(op.results[0])) and (step := _affine(user)):
         joined = affine.then(step)
         # Two ordinary scales may have a product that underflows.
-        vanishes = (
-            (abs(joined.scale) < tiny) & (abs(affine.scale) >= tiny) & (abs(step.scale) >= tiny)
-        )
+        smaller = np.minimum(abs(affine.scale), abs(step.scale))
+        vanishes = (abs(joined.scale) < tiny) & (smaller >= tiny)
         if step.x is not op.results[0] or not joined.is_foldable or vanishes.any():
             break
         op, affine = user, joined
@@ -144,6 +144,12 @@ def _weights(op: mir.InstructOp, number: int) -> np.ndarray | None:
     if array is None or not array.size or (array.size > _LARGEST_FULL and not any(array.strides)):
         return None
     return array
+
+
+def _bias(op: mir.InstructOp) -> np.ndarray | None:
+    if len(op.operands) > 2:
+        return known(op.operands[2])
+    return np.zeros(mir.type_of(op.results[0]).shape[1].const)
 
 
 def _along_filters(op: mir.InstructOp, channels: np.ndarray, is_output: bool) -> np.ndarray:
@@ -160,10 +166,6 @@ def _along_matrix(op: mir.InstructOp, number: int, line: np.ndarray, is_output: 
     """The same for an operand of a matmul, along its own axis or along the one that is summed."""
     is_last = is_output == ((number == 1) != attrs_of(op)[("trans_x", "trans_y")[number]])
     return line.reshape(-1) if is_last else line.reshape(-1, 1)
-
-
-def _rank(value: SSAValue) -> int:
-    return len(mir.type_of(value).shape)
 
 
 class FoldScales(InstructPattern):
@@ -187,20 +189,24 @@ class FoldScales(InstructPattern):
                 lead = next((axis for axis, e in enumerate(array.shape) if e > 1), array.ndim)
                 array = np.asarray(array.reshape(array.shape[lead:]), dtype, order="C")
                 value = editor.one(op_type, [value, editor.constant(f"{name}_{role}", array)])
-        replace(last, [value]) if value is affine.x else succeed(last, value)
+        if value is affine.x:
+            replace(last, [value])
+        else:
+            succeed(last, value)
 
     def _fold_back(self, last: mir.InstructOp, affine: Affine) -> bool:
         if not (op := producer(affine.x, *_CONTRACTIONS)) or not affine.x.has_one_use():
             return False
         if op.op_type == "matmul":
-            rank = _rank(affine.x)
-            for number, axis in ((1, rank - 1), (0, rank - min(_rank(op.operands[1]), 2))):
-                fits = _rank(op.operands[number]) > 1 and affine.axes <= {axis} and affine.scales
+            rank = rank_of(affine.x)
+            for number, axis in ((1, rank - 1), (0, rank - min(rank_of(op.operands[1]), 2))):
+                fits = rank_of(op.operands[number]) > 1 and affine.axes <= {axis} and affine.scales
                 if fits and self._update(op, number, _along_matrix(op, number, affine.scale, True)):
                     self._finish(last, affine._replace(scale=np.ones(())))
                     return True
             return False
-        if not affine.axes <= {1} or (bias := self._bias(op)) is None:
+        is_open = any(extent.terms for extent in mir.type_of(op.operands[1]).shape)
+        if is_open or not affine.axes <= {1} or (bias := _bias(op)) is None:
             return False
         shift = 0 if affine.shift is None else affine.shift.ravel()
         has_bias = len(op.operands) > 2 or affine.shift is not None
@@ -217,7 +223,7 @@ class FoldScales(InstructPattern):
             return False
         bias = None
         if op.op_type == "matmul":
-            summed = _rank(value) - 1 - bool(attrs_of(op)["trans_x"] and _rank(value) > 1)
+            summed = rank_of(value) - 1 - bool(attrs_of(op)["trans_x"] and rank_of(value) > 1)
             if affine.shift is not None or weights.ndim < 2 or not affine.axes <= {summed}:
                 return False
             factors = _along_matrix(op, 1, affine.scale, False)
@@ -226,18 +232,13 @@ class FoldScales(InstructPattern):
         else:
             factors = _along_filters(op, affine.scale, False)
         if affine.shift is not None:
-            if not _sees_no_border(op) or (bias := self._bias(op)) is None:
+            if not _sees_no_border(op) or (bias := _bias(op)) is None:
                 return False
             terms = weights * _along_filters(op, affine.shift, False)
             bias = bias + terms.reshape(len(weights), -1).sum(axis=1)
         if done := self._update(op, 1, factors, bias):
             replace(last, [affine.x])
         return done
-
-    def _bias(self, op: mir.InstructOp) -> np.ndarray | None:
-        if len(op.operands) > 2:
-            return known(op.operands[2])
-        return np.zeros(mir.type_of(op.results[0]).shape[1].const)
 
     def _update(
         self, op: mir.InstructOp, number: int, factors: np.ndarray, bias: np.ndarray | None = None
@@ -267,7 +268,7 @@ def _sees_no_border(op: mir.InstructOp) -> bool:
     padding = attrs_of(op)["padding"]
     if op.op_type == "conv2d_transpose" or isinstance(padding, str):
         return False
-    return all(pair == (0, 0) for pair in paddings(padding, _rank(op.operands[0]) - 2))
+    return all(pair == (0, 0) for pair in paddings(padding, rank_of(op.operands[0]) - 2))
 
 
 @dataclass(frozen=True)

@@ -148,17 +148,16 @@ class Recognise(InstructPattern):
         for op_type, pattern, attrs in _RULES:
             for found in matcher.matches(pattern):
                 settings = attrs(found) if callable(attrs) else attrs or {}
-                given = [found[name] for name in ("x", "scale", "bias") if name in found]
-                if settings is None or (
-                    op_type != "reduce_mean" and _shape(result) != _shape(given[0])
-                ):
-                    continue
-                if "bias" in found and "scale" not in found:
-                    dtype = mir.type_of(result).dtype
-                    given.insert(
-                        1, self.editor.one("full", [], "one", shape=[], value=1, dtype=dtype)
-                    )
-                return succeed(op, self.editor.one(op_type, given, **settings))
+                # Broadcasting must not have made the result larger than the operator's.
+                fits = op_type == "reduce_mean" or _shape(result) == _shape(found["x"])
+                if settings is not None and fits:
+                    return succeed(op, self.editor.one(op_type, self._operands(found), **settings))
+
+    def _operands(self, found: Found) -> list[SSAValue]:
+        if "bias" in found and "scale" not in found:
+            dtype = mir.type_of(found["x"]).dtype
+            found["scale"] = self.editor.one("full", [], "one", shape=[], value=1, dtype=dtype)
+        return [found[name] for name in ("x", "scale", "bias") if name in found]
 
 
 @dataclass(frozen=True)

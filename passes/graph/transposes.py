@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 from cinn_dialects.dialects import mir
 from cinn_dialects.ops.instructs import Editor
 from cinn_dialects.ops.shapes import axes_in
-from cinn_dialects.passes.graph.editing import attrs_of, compact, producer
+from cinn_dialects.passes.graph.editing import attrs_of, compact, producer, rank_of
 
 # The operators that treat every element alike, and broadcast as NumPy does.
 _ELEMENTWISE = """
@@ -27,19 +27,15 @@ ELEMENTWISE = frozenset(_ELEMENTWISE.split())
 _MOST_PASSED = 24
 
 
-def _rank(value: SSAValue) -> int:
-    return len(mir.type_of(value).shape)
-
-
 def _order(op: mir.InstructOp) -> list[int]:
-    rank, axes = _rank(op.results[0]), attrs_of(op)["axes"]
+    rank, axes = rank_of(op.results[0]), attrs_of(op)["axes"]
     return list(reversed(range(rank))) if axes is None else axes_in(axes, rank)
 
 
 def _source(value: SSAValue, order: Sequence[int]) -> SSAValue | None:
     """What a value is the transpose of, if transposing it in this order gives that back."""
     op = producer(value, "transpose")
-    undoes = op and _rank(value) == len(order) and _order(op) == np.argsort(order).tolist()
+    undoes = op and rank_of(value) == len(order) and _order(op) == np.argsort(order).tolist()
     return op.operands[0] if op and undoes else None
 
 
@@ -61,7 +57,7 @@ def into_matmul(op: mir.InstructOp, editor: Editor) -> SSAValue | None:
     """matmul(transpose(x), y) = matmul(x, y, trans_x=true), if only the last two axes swap."""
     operands, attrs = list(op.operands), attrs_of(op)
     for number, flag in enumerate(("trans_x", "trans_y")):
-        last = _rank(operands[number]) - 1
+        last = rank_of(operands[number]) - 1
         if source := _source(operands[number], [*range(last - 1), last, last - 1]):
             operands[number], attrs[flag] = source, not attrs[flag]
     return None if operands == list(op.operands) else editor.one("matmul", operands, **attrs)
@@ -86,7 +82,7 @@ def _between(op: mir.InstructOp) -> list[mir.InstructOp] | None:
         found.append(each)
         return True
 
-    if not reach(op.operands[0]) or any(_rank(each.results[0]) != len(order) for each in found):
+    if not reach(op.operands[0]) or any(rank_of(each.results[0]) != len(order) for each in found):
         return None
     uses = (use for each in found for use in each.results[0].uses)
     return found if all(use.operation in met or use.operation is op for use in uses) else None
