@@ -48,7 +48,7 @@ if TYPE_CHECKING:
     from cinn_dialects.program import Program, lower, parse
     from cinn_dialects.runtime.kernel import Kernel
     from cinn_dialects.runtime.model import Model
-    from cinn_dialects.tuning.tuner import tune
+    from cinn_dialects.tuning.driver import tune
 
 __version__ = "0.1.0.dev0"
 
@@ -108,7 +108,7 @@ _HOMES = {
     "passes.schedule.handles": "Stage",
     "program": "Program lower parse",
     "runtime.kernel": "Kernel",
-    "tuning.tuner": "tune",
+    "tuning.driver": "tune",
 }
 
 

@@ -162,7 +162,7 @@ def test_watching_the_passes(run):
     passes = ("-p", "cinn-lower{stop-after=after-loops}")
     out, err = run(SHIFT, *passes, "--print-between-passes", "--time-passes")
     assert out == run(SHIFT, *passes)[0]
-    assert "// IR after cinn-check-bounds: unchanged\n// IR after cinn-auto-schedule:\n" in err
+    assert "// IR after cinn-apply-tuning: unchanged\n// IR after cinn-auto-schedule:\n" in err
     assert "%  cinn-apply-schedule\n" in err and err.endswith("100.0%  total\n")
     _, err = run(SHIFT, "-p", "cinn-auto-schedule", "--print-diffs")
     assert "+  schedule.sequence @shift {" in err and "compute.read" not in err

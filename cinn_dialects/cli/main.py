@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _COMMANDS = {
     "run": "build a function or a model, call it, and report its time and its error",
     "show": "print a function's schedule, loops, IR or source, or draw a model",
+    "tune": "look for quicker schedules, which later builds then use",
 }
 _VIEWS = ("schedule", "loops", "mlir", "source", "graph", "dot")
 
@@ -196,7 +197,11 @@ def _main(words: list[str], reporter: Reporter) -> int:
                 f"unknown command {words[0]}", help=suggest(words[0], _COMMANDS, "commands")
             )
         options.parse_known_args(words)  # answers --help and --version
-        options.error("the first word must be a command: run or show")
+        options.error("the first word must be a command: run, show or tune")
+    if words[0] == "tune":
+        from cinn_dialects.cli import tune
+
+        return tune.run(words[1:], reporter, _COMMANDS["tune"])
     args = _options(words[0]).read(words[1:])
     (_run if words[0] == "run" else _show)(args, _build_options(args, reporter))
     return 0

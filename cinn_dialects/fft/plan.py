@@ -15,7 +15,7 @@ from cinn_dialects.fft.engines import Engine
 from cinn_dialects.fft.functions import as_array
 from cinn_dialects.fft.recipes import Options, Recipe, Shape, engines_of, recipe_of
 from cinn_dialects.fft.requests import Request, axis_in, is_double, whole
-from cinn_dialects.fft.transform import as_scheme
+from cinn_dialects.fft.transform import Problem, as_scheme
 from cinn_dialects.passes.pipelines import PIPELINES, check_choice
 from cinn_dialects.target import Target
 
@@ -80,6 +80,11 @@ class Plan:
         precision = "double" if self._engines[0].problem.double else "single"
         what = f"{'inverse ' * inverse}{kind} of {' x '.join(map(str, lengths))}"
         return f"<plan: {what} on axes {axes}, {precision} precision>"
+
+    @property
+    def problems(self) -> list[Problem]:
+        """The transform of each step."""
+        return [engine.problem for engine in self._engines]
 
     @property
     def tree(self) -> str:

@@ -10,10 +10,10 @@ from cinn_dialects.tuning_db import Database, DatabaseError, Record
 
 if TYPE_CHECKING:
     from cinn_dialects.tuning.cluster import DaskExecutor
+    from cinn_dialects.tuning.driver import tune
     from cinn_dialects.tuning.executors import LocalExecutor
     from cinn_dialects.tuning.report import Report
     from cinn_dialects.tuning.tasks import Task, tasks_of
-    from cinn_dialects.tuning.tuner import tune
 
 __all__ = [
     "DaskExecutor",
@@ -34,7 +34,7 @@ _HOMES = {
     "Report": "report",
     "Task": "tasks",
     "tasks_of": "tasks",
-    "tune": "tuner",
+    "tune": "driver",
 }
 
 

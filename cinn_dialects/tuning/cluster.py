@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from importlib import import_module
 from time import monotonic
 from typing import Any
 from uuid import uuid4
 
 from cinn_dialects.errors import CinnError
+from cinn_dialects.frontend.importing import needing_extra
 from cinn_dialects.tuning.executors import Batch, Executor, LocalExecutor, Times
-from cinn_dialects.tuning.extras import extra
 from cinn_dialects.tuning.jobs import Sketch
 from cinn_dialects.tuning.pool import LATE, Failure
 from cinn_dialects.tuning.tasks import Machine, Task
@@ -45,7 +46,8 @@ class DaskExecutor(Executor):
     """
 
     def __init__(self, cluster: Any, timeout: float = 20.0) -> None:
-        self._dask = extra("distributed", "cluster", "tuning on a cluster")
+        with needing_extra("cluster", "tuning on a cluster"):
+            self._dask = import_module("distributed")
         self._owner, self.timeout = uuid4().hex, timeout
         self._owns_client = not isinstance(cluster, self._dask.Client)
         try:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from importlib import import_module
 from math import log
 from typing import Any
 
 import numpy as np
 
-from cinn_dialects.tuning.extras import extra
+from cinn_dialects.frontend.importing import needing_extra
 from cinn_dialects.tuning_db import Record
 
 _FEWEST_ROWS, _MOST_ROWS = 6, 3000
@@ -27,7 +28,8 @@ class CostModel:
     """Functions and plans have features of different lengths, and so trees of their own."""
 
     def __init__(self, seed: int) -> None:
-        self._lightgbm, self._seed = extra("lightgbm", "tune", "the cost model"), seed
+        with needing_extra("tune", "the cost model"):
+            self._lightgbm, self._seed = import_module("lightgbm"), seed
         self._rows: dict[int, list[tuple[list[float], float]]] = defaultdict(list)
         self._fitted: dict[int, tuple[int, Any]] = {}
 

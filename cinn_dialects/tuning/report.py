@@ -6,6 +6,7 @@ import io
 import os
 from collections import Counter
 from dataclasses import dataclass, field
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,10 +15,10 @@ from xdsl.dialects.builtin import ModuleOp
 from cinn_dialects.dialects import loops
 from cinn_dialects.display import as_html, duration
 from cinn_dialects.errors import ArgumentError, CinnError
+from cinn_dialects.frontend.importing import needing_extra
 from cinn_dialects.parser.printer import print_cinn
 from cinn_dialects.passes.tuned.canonical import Tunable
 from cinn_dialects.passes.tuned.transplant import transplant
-from cinn_dialects.tuning.extras import extra
 from cinn_dialects.tuning.search import Search
 from cinn_dialects.tuning.tasks import Task
 from cinn_dialects.tuning_db import Record
@@ -154,13 +155,14 @@ def check_plot(file: str | os.PathLike[str]) -> str:
     """The format of a plot that can be drawn."""
     if (suffix := Path(file).suffix[1:].lower()) not in _PICTURES:
         raise ArgumentError(f"cannot draw {file}", help="name an .svg, .png or .pdf file.")
-    extra("matplotlib", "tune", "a plot")
+    with needing_extra("tune", "a plot"):
+        import_module("matplotlib")
     return suffix
 
 
 def plot(curves: dict[str, list[tuple[float, float]]], file: str | os.PathLike[str]) -> None:
     suffix = check_plot(file)
-    figure = extra("matplotlib.figure", "tune", "a plot").Figure((6.4, 3.6), layout="constrained")
+    figure = import_module("matplotlib.figure").Figure((6.4, 3.6), layout="constrained")
     axes = figure.subplots()
     for label, points in curves.items():
         axes.step([x for x, _ in points], [y * 1e3 for _, y in points], where="post", label=label)

@@ -1,34 +1,19 @@
-"""`tune`: shares a budget out among a program's tasks in rounds, and records what wins."""
+"""Shares a budget out among a program's tasks in rounds, and records what wins."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import replace
-from math import inf
-from numbers import Real
+from collections.abc import Callable, Sequence
 from random import Random
-from typing import TYPE_CHECKING, Any
 
-from cinn_dialects.dialects.places import Place
-from cinn_dialects.errors import ArgumentError, CinnError
-from cinn_dialects.model_driver import prepared
-from cinn_dialects.program import Program
-from cinn_dialects.runtime.toolchain import Compiler
-from cinn_dialects.target import Target
 from cinn_dialects.tuning import timing
 from cinn_dialects.tuning.cost_model import CostModel
-from cinn_dialects.tuning.executors import Batch, Executor, LocalExecutor
+from cinn_dialects.tuning.executors import Batch, Executor
 from cinn_dialects.tuning.pool import LATE, Failure
 from cinn_dialects.tuning.report import Report, TaskReport
 from cinn_dialects.tuning.search import Search
-from cinn_dialects.tuning.task_scheduler import TaskScheduler, check_strategy
-from cinn_dialects.tuning.tasks import Machine, tasks_of
+from cinn_dialects.tuning.task_scheduler import TaskScheduler
 from cinn_dialects.tuning_db import Database
-
-if TYPE_CHECKING:
-    from cinn_dialects.model_driver import Weights
 
 # For each candidate that is measured, this many are derived and ranked.
 _RANKED = 4
@@ -209,90 +194,3 @@ class Tuner:
             search.best = default
             self.database.dethrone(search.task.key)
         search.ratio = ratios[search.best]
-
-
-def tune(
-    program: Any,
-    seconds: float = 60.0,
-    *,
-    strategy: str = "efficiency_priority",
-    executor: Any = None,
-    seed: int = 0,
-    sizes: Mapping[str, int] | None = None,
-    threads: int | None = None,
-    target: Target | str | None = None,
-    weights: Weights | None = None,
-    valid_places: Sequence[Place] | None = None,
-    config: TaskScheduler.Config | None = None,
-    cost_model: bool = True,
-    progress: Callable[[Report], None] | None = None,
-) -> Report:
-    """Looks for quicker schedules of a function, a model or an FFT plan. Later builds use them.
-
-    `strategy` and `config` are those of `TaskScheduler.make`. `executor` is an `Executor`, or a
-    Dask client, cluster or address. Symbolic sizes are measured at `sizes`. `threads`, `target`,
-    `weights` and `valid_places` are those of the build. Without the `cost_model`, candidates are
-    picked at random. `progress` is called after each round. Ctrl-C ends the run with its report.
-    """
-    start = time.monotonic()
-    if not isinstance(seconds, Real) or not 0 < seconds < inf:
-        raise ArgumentError(f"seconds must be a positive number, not {seconds!r}")
-    if not isinstance(seed, int):
-        raise ArgumentError(f"seed must be a whole number, not {seed!r}")
-    check_strategy(strategy)
-    programs, threads, target = _programs(program, threads, target)
-    if weights is not None or valid_places is not None:
-        if not programs[0].is_model:
-            raise ArgumentError("weights and valid_places are for graphs, and this is a function")
-        programs = [prepared(programs[0], weights, valid_places)]
-    # Writing nothing shows at once whether the results could be kept.
-    Database().check().add([])
-    with ExitStack() as stack:
-        if not isinstance(executor, Executor):
-            executor = stack.enter_context(_executor(executor))
-        model = CostModel(seed) if cost_model else None
-        machine = _machine(executor.machine, threads, target)
-        tasks = {t: f for each in programs for t, f in tasks_of(each, sizes, machine).items()}
-        if not tasks:
-            raise ArgumentError(
-                "this program has nothing to tune",
-                help="a function with a schedule runs exactly that: remove the schedule to tune it.",
-            )
-        report = Report([TaskReport(task, func) for task, func in tasks.items()])
-        tuner = Tuner(report, executor, model, seed, (start, start + seconds), progress)
-        try:
-            tuner.run(strategy, config)
-        except KeyboardInterrupt:
-            report.interrupted = True
-    report.seconds = time.monotonic() - start
-    if not report.interrupted and not any(
-        e.search or e.skipped == LATE.reason for e in report.tasks
-    ):
-        raise CinnError(f"cannot tune {report.tasks[0].task.name}: {report.tasks[0].skipped}")
-    return report
-
-
-def _programs(
-    given: Any, threads: int | None, target: Target | str | None
-) -> tuple[list[Program], int | None, Target | str | None]:
-    if isinstance(given, Program):
-        return [given], threads, target
-    raise ArgumentError(
-        f"tune takes a program or an FFT plan, not {type(given).__name__}",
-        help="make one with cinn.lower, cinn.parse or cinn.load.",
-    )
-
-
-def _executor(given: Any) -> Executor:
-    if given is None or given == "local":
-        Compiler.find()
-        return LocalExecutor()
-    from cinn_dialects.tuning.cluster import DaskExecutor
-
-    return DaskExecutor(given)
-
-
-def _machine(machine: Machine, threads: int | None, target: Target | str | None) -> Machine:
-    if not isinstance(target, Target):
-        target = replace(machine.target, isa=target or machine.target.isa)
-    return Machine(machine.cpu, target if threads is None else replace(target, threads=threads))
