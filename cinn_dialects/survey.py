@@ -1,4 +1,4 @@
-"""What `cinn run` reads off a function's loops: how much arithmetic, and which data are indices."""
+"""What can be read off a function's loops: how much arithmetic, and which data are indices."""
 
 from __future__ import annotations
 
@@ -13,6 +13,9 @@ from cinn_dialects.dialects.index import product
 from cinn_dialects.dialects.operations import operation_of
 from cinn_dialects.passes.loops.estimates import middle, typical
 
+DEFAULT_SIZE = 256
+# The default is halved until a call is within these.
+_MOST_OPERATIONS, _MOST_BYTES = 1 << 31, 256 << 20
 _FREE = (None, "cast", "bitcast", "select")
 
 
@@ -40,6 +43,19 @@ def bytes_of_buffers(func: loops.FuncOp, sizes: dict[str, int]) -> int:
         typical(product(buffer.shape), sizes) * buffer.dtype.bytes
         for buffer in loops.declarations(func).values()
     )
+
+
+def default_sizes(
+    func: loops.FuncOp, known: Mapping[str, int], counts_operations: bool = True
+) -> dict[str, int]:
+    default = DEFAULT_SIZE
+    while True:
+        sizes = {name: known.get(name, default) for name in func.sizes.data}
+        operations = float_operations(func.body.block, sizes) if counts_operations else 0
+        is_small = bytes_of_buffers(func, sizes) <= _MOST_BYTES and operations <= _MOST_OPERATIONS
+        if default <= 8 or is_small:
+            return sizes
+        default //= 2
 
 
 def types_in(func: loops.FuncOp) -> set[DType]:
