@@ -38,7 +38,7 @@ from cinn_dialects.runtime import cache, native
 from cinn_dialects.runtime.arguments import as_size
 from cinn_dialects.runtime.kernel import Kernel
 from cinn_dialects.runtime.toolchain import Compiler
-from cinn_dialects.target import Target, host_instruction_sets
+from cinn_dialects.target import Target, host_dots, host_instruction_sets
 from cinn_dialects.tuning_db import revision
 
 Plugins = Mapping[str, Sequence[ModulePass]]
@@ -149,6 +149,8 @@ class Lowering:
         if isa not in host_instruction_sets():
             way_out = suggest("", host_instruction_sets(), "choices")
             raise ArgumentError(f"this CPU cannot run {isa} code", help=way_out)
+        for name in set(loops.target_of(module).dots).difference(host_dots()):
+            raise ArgumentError(f"this CPU has no instruction for {name}")
         compiler = Compiler.find()
         return (
             module,

@@ -16,17 +16,23 @@ _X86_FLAGS = {
     "avx512": {"avx512f", "avx512vl", "avx512bw", "avx512dq", "fma", "bmi2"},
     "avx2": {"avx2", "fma"},
 }
+# The dot-product intrinsics, which extend AVX-512, and the flag of a CPU that has each.
+_DOT_FLAGS = {"dot_bf16": "avx512_bf16", "dot_u8_i8": "avx512_vnni"}
 MAX_THREADS = 1024
 
 
 @dataclass(frozen=True)
 class Target:
-    """An instruction set, the sizes in bytes of one core's data caches, and a thread count."""
+    """An instruction set, the sizes in bytes of one core's data caches, and a thread count.
+
+    `dots` names the dot-product intrinsics that are one instruction there.
+    """
 
     isa: str = "portable"
     l1: int = 32 << 10
     l2: int = 512 << 10
     threads: int = 1
+    dots: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.isa not in _VECTOR_UNITS:
@@ -40,6 +46,10 @@ class Target:
             )
         if min(self.l1, self.l2) < 1024:
             raise ArgumentError("cache sizes are in bytes, and must be at least 1024")
+        for name in (name for name in self.dots if name not in _DOT_FLAGS):
+            way_out = suggest(str(name), _DOT_FLAGS, "intrinsics")
+            raise ArgumentError(f"unknown intrinsic {name}", help=way_out)
+        object.__setattr__(self, "dots", tuple(self.dots) if self.isa == "avx512" else ())
 
     @property
     def vector_bytes(self) -> int:
@@ -55,7 +65,8 @@ class Target:
         if threads is None:
             affinity = getattr(os, "sched_getaffinity", None)
             threads = min(len(affinity(0)) if affinity else os.cpu_count() or 1, MAX_THREADS)
-        return replace(_host_caches(), isa=isa or host_instruction_sets()[0], threads=threads)
+        isa = isa or host_instruction_sets()[0]
+        return replace(_host_caches(), isa=isa, threads=threads, dots=host_dots())
 
 
 @cache
@@ -63,9 +74,17 @@ def host_instruction_sets() -> tuple[str, ...]:
     """The instruction sets that this CPU runs, best first."""
     if platform.machine().lower() in ("aarch64", "arm64"):
         return "neon", "portable"
+    return (*(isa for isa, needs in _X86_FLAGS.items() if needs <= _host_flags()), "portable")
+
+
+def host_dots() -> tuple[str, ...]:
+    return tuple(name for name, flag in _DOT_FLAGS.items() if flag in _host_flags())
+
+
+@cache
+def _host_flags() -> set[str]:
     report = Path("/proc/cpuinfo")
-    flags = set(report.read_text().partition("\n\n")[0].split()) if report.exists() else set()
-    return (*(isa for isa, needs in _X86_FLAGS.items() if needs <= flags), "portable")
+    return set(report.read_text().partition("\n\n")[0].split()) if report.exists() else set()
 
 
 @cache

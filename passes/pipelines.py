@@ -24,6 +24,7 @@ _PASSES = {
     "cinn-drop-schedule": "prepare:DropSchedulePass",
     "cinn-infer-shapes": "graph.infer_shapes:InferShapesPass",
     "cinn-drop-dead": "graph.drop_dead:DropDeadPass",
+    "cinn-fold-quantised": "graph.fold_quantised:FoldQuantisedPass",
     "cinn-fold-constants": "graph.fold_constants:FoldConstantsPass",
     "cinn-clean-up": "graph.clean_up:CleanUpPass",
     "cinn-merge-common": "graph.merge_common:MergeCommonPass",
@@ -52,6 +53,7 @@ _PASSES = {
     "cinn-partition-loops": "loops.partition:PartitionPass",
     "cinn-vectorize": "loops.vectorize:VectorizePass",
     "cinn-expand-updates": "loops.expand_updates:ExpandUpdatesPass",
+    "cinn-expand-dots": "loops.expand_dots:ExpandDotsPass",
     "cinn-expand-maths": "loops.expand_maths:ExpandMathsPass",
     "cinn-prefetch-streams": "loops.prefetch_streams:PrefetchStreamsPass",
     "cinn-interleave": "loops.interleave:InterleavePass",
@@ -67,6 +69,8 @@ _PASSES = {
 GRAPH_PIPELINE = (
     "cinn-infer-shapes",
     "cinn-drop-dead",
+    # Before constants are folded, which would turn 8-bit weights into floats.
+    "cinn-fold-quantised",
     "cinn-fold-constants",
     "cinn-clean-up",
     # After the clean-up, so that a formula's `x` is one value wherever it stands.
@@ -109,6 +113,7 @@ PIPELINES = {
         # Updates stay whole until here, because one across lanes is a horizontal reduction.
         "cinn-vectorize",
         "cinn-expand-updates",
+        "cinn-expand-dots",
         "cinn-expand-maths",
         "cinn-prefetch-streams",
         "cinn-interleave",
@@ -123,6 +128,7 @@ PIPELINES = {
         "cinn-check-bounds",
         "cinn-array-schedule",
         "cinn-apply-schedule",
+        "cinn-expand-dots",
         "cinn-form-arrays",
     ),
 }
@@ -278,7 +284,8 @@ class LowerPass(ModulePass):
 
     def _configured(self, name: str) -> ModulePass:
         if name == "cinn-set-target":
-            return make_pass(name, isa=self.isa, threads=self.threads)
+            dots = () if self.backend == "numpy" else None
+            return make_pass(name, isa=self.isa, threads=self.threads, dots=dots)
         if name == POINTS["after-schedule"][self.backend] and self.schedule == "none":
             return make_pass("cinn-drop-schedule")
         if name == "cinn-auto-schedule":

@@ -27,6 +27,7 @@ class SetTargetPass(ModulePass):
     threads: int | None = None
     l1: int | None = None
     l2: int | None = None
+    dots: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
         self._changed(Target())

@@ -33,6 +33,7 @@ from xdsl.traits import (
     SymbolOpInterface,
 )
 
+from cinn_dialects.dialects import narrow
 from cinn_dialects.dialects.attributes import (
     AxesAttr,
     ConditionAttr,
@@ -441,6 +442,7 @@ Compute = Dialect(
     [
         *(FuncOp, InputOp, StageOp, ReadOp, ReduceOp, YieldOp, IfOp, IndexOp, TestOp),
         *(LetOp, CheckedOp, RefuseOp, CastOp, FloorDivOp, ModOp),
+        *narrow.OPS.values(),
     ],
     [NameAttr, NamesAttr, IndexAttr, IndicesAttr, ConditionAttr, AxesAttr, ContentsAttr],
 )

@@ -6,7 +6,6 @@ Scalar arithmetic, conditions and checked subscripts are the ops of `arith`, `ma
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import fields
 from typing import Any, Literal, get_args
 
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
@@ -53,6 +52,9 @@ LoopKind = Literal["serial", "parallel", "vector", "unroll", "array"]
 Space = Literal["input", "output", "constant", "shared", "thread", "register"]
 
 
+_TARGET_NUMBERS = ("l1", "l2", "threads")
+
+
 @irdl_attr_definition
 class TargetAttr(Data[Target]):
     """The machine, as the module's `loops.target` attribute: `<avx2, l1 = 32768, threads = 4>`."""
@@ -62,19 +64,21 @@ class TargetAttr(Data[Target]):
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> Target:
         with parser.in_angle_brackets():
-            isa, numbers = parser.parse_identifier(), {}
+            isa, numbers, dots = parser.parse_identifier(), dict[str, Any](), []
             while parser.parse_optional_punctuation(","):
-                key = parser.parse_keyword_in([field.name for field in fields(Target)[1:]])
-                parser.parse_punctuation("=")
-                numbers[key] = parser.parse_integer()
+                if key := parser.parse_optional_keyword_in(_TARGET_NUMBERS):
+                    parser.parse_punctuation("=")
+                    numbers[key] = parser.parse_integer()
+                else:
+                    dots.append(parser.parse_identifier())
             try:
-                return Target(isa, **numbers)
+                return Target(isa, **numbers, dots=tuple(dots))
             except ArgumentError as error:
                 parser.raise_error(str(error))
 
     def print_parameter(self, printer: Printer) -> None:
-        numbers = (f"{key} = {value}" for key, value in list(vars(self.data).items())[1:])
-        printer.print_string(f"<{', '.join([self.data.isa, *numbers])}>")
+        numbers = (f"{key} = {getattr(self.data, key)}" for key in _TARGET_NUMBERS)
+        printer.print_string(f"<{', '.join([self.data.isa, *numbers, *self.data.dots])}>")
 
 
 def target_of(op: Operation | Block) -> Target:

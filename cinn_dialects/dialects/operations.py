@@ -9,7 +9,7 @@ from xdsl.dialects import arith, math
 from xdsl.dialects.builtin import FloatAttr, IntegerAttr
 from xdsl.ir import Operation, SSAValue
 
-from cinn_dialects.dialects import compute, vectors
+from cinn_dialects.dialects import compute, narrow, vectors
 from cinn_dialects.dialects.dtypes import DType, Number, dtype_of
 
 _Op = type[Operation] | None
@@ -71,6 +71,7 @@ _OPS: dict[str, tuple[_Op, _Op, _Op, _Op]] = {
     "xor": (None, arith.XOrIOp, arith.XOrIOp, arith.XOrIOp),
     "fma": (math.FmaOp, None, None, None),
     **{name: (op, None, None, None) for name, op in (UNARY_MATHS | BINARY_MATHS).items()},
+    **{name: (op, op, None, None) for name, op in narrow.OPS.items()},
 }
 _NAMES: dict[type[Operation], str] = {op: name for name, ops in _OPS.items() for op in ops if op}
 _NAMES |= {compute.CastOp: "cast", arith.BitcastOp: "bitcast"}
@@ -79,6 +80,8 @@ _NAMES |= {arith.SelectOp: "select", vectors.SelectOp: "select"}
 
 def op_for(name: str, dtype: DType) -> type[Operation] | None:
     """The op that does an operation on a type, if the type has it. Comparisons are apart."""
+    if name in narrow.OPS and dtype is not narrow.OPS[name].WORD:
+        return None
     return _OPS[name][_KINDS.index(dtype.kind)]
 
 

@@ -17,6 +17,8 @@ MAX_RANK = len(_LETTERS) - 1
 _LAYOUT = re.compile(r"([A-Z]+)(?:([1-9][0-9]{0,5})([a-z]))?")
 # Channels in blocks whose size follows from the target and from the tensor.
 BLOCKED = "NCHWc"
+# A precision of kernels alone: their tensors are f32, and their products are of bfloat16 numbers.
+BF16 = "bf16"
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ class Place:
 
     def __post_init__(self) -> None:
         precisions = {name: d.name for d in DTYPES.values() for name in (d.name, d.numpy)}
-        precisions["any"] = "any"
+        precisions |= {"any": "any", BF16: BF16, "bfloat16": BF16}
         given = getattr(self.precision, "__name__", None) or str(self.precision)
         for kind, value, choices in (
             ("target", self.target, TARGETS),

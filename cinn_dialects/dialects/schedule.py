@@ -46,7 +46,7 @@ _KINDS: dict[str, Callable[[Argument], bool]] = {
     "tail": lambda value: value in TAILS,
     "layout": lambda value: isinstance(value, tuple) and all(map(_is_layout_item, value)),
 }
-_KINDS["stages"] = _KINDS["loops"]
+_KINDS |= {"stages": _KINDS["loops"], "name": _KINDS["loop"]}
 _WORDS = {"loops": "a list of loops", "stages": "a list of stages", "optional loop": "a loop"}
 
 
@@ -216,6 +216,7 @@ _primitive(
 _primitive("unroll", "Unrolls a loop.", loop="loop")
 _primitive("vectorize", "Runs a loop in vector lanes.", loop="loop")
 _primitive("parallel", "Shares a loop out among threads.", loop="loop")
+_primitive("tensorize", "Sums with a dot-product intrinsic.", 2, loop="loop", intrinsic="name")
 _primitive("compute_inline", "Substitutes a stage's formula at each use.")
 _primitive("reverse_compute_inline", "Folds an elementwise stage into its producer.")
 _primitive("compute_at", "Computes what each iteration needs.", consumer="stage", loop="loop")

@@ -29,6 +29,8 @@ INTRINSICS = {
     "scale": "x * 2**n, for a whole number n given as a float, with |n| at most twice the bias",
     "shift_left": "an integer shifted left",
     "shift_right": "an integer shifted right, keeping its sign",
+    "add_dot_bf16": "the first operand plus `compute.dot_bf16` of the others",
+    "add_dot_u8_i8": "the first operand plus `compute.dot_u8_i8` of the others",
 }
 
 

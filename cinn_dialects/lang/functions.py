@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import reduce as fold
 
+from cinn_dialects.dialects import narrow
 from cinn_dialects.dialects.dtypes import BOOL, I64
 from cinn_dialects.dialects.operations import BINARY_MATHS, UNARY_MATHS
 from cinn_dialects.errors import ShapeError, TypingError
@@ -97,6 +98,16 @@ def _elementwise(
     return function
 
 
+def _narrow(name: str) -> Callable[..., Expr]:
+    op = narrow.OPS[name]
+
+    def formula(*values: object) -> Expr:
+        return apply(name, *(typed(as_expr(value), op.WORD) for value in values))
+
+    formula.__doc__ = op.__doc__
+    return _elementwise(name, op.ARITY, formula)
+
+
 def relu(x: object) -> Expr:
     """`max(x, 0)`."""
     return apply("max", x, 0)
@@ -149,6 +160,7 @@ REDUCTIONS: dict[str, Callable[..., Expr]] = {
 ELEMENTWISE: dict[str, Callable[..., Expr]] = {
     **{name: _elementwise(name, 1) for name in ("abs", *UNARY_MATHS)},
     **{name: _elementwise(name, 2) for name in BINARY_MATHS},
+    **{name: _narrow(name) for name in narrow.OPS},
     **{
         f.__name__: _elementwise(f.__name__, f.__code__.co_argcount, f)
         for f in (relu, sigmoid, clip, sign, isnan, isinf, isfinite)

@@ -15,12 +15,13 @@ from cinn_dialects.dialects import compute, mir
 from cinn_dialects.dialects.dtypes import DTYPES, DType
 from cinn_dialects.dialects.index import Index, var
 from cinn_dialects.dialects.mir_attributes import Kernel, Type
-from cinn_dialects.dialects.places import BLOCKED, MAX_RANK, PLAIN, Layout
+from cinn_dialects.dialects.places import BF16, BLOCKED, MAX_RANK, PLAIN, Layout
 from cinn_dialects.dialects.schedule import SequenceOp, sequence_of
 from cinn_dialects.errors import ArgumentError, suggest
 from cinn_dialects.ops import registry
 from cinn_dialects.ops.instructs import callee_of, function_of
 from cinn_dialects.passes.graph.editing import is_view, operator_of
+from cinn_dialects.passes.graph.narrowing import round_products
 from cinn_dialects.passes.graph.relayout import is_recurrence, relayout
 from cinn_dialects.target import Target
 
@@ -52,7 +53,7 @@ def is_weight(value: SSAValue) -> bool:
 
 def _block_for(extent: Index, dtype: DType, target: Target) -> int:
     """The width of a register tile that divides an axis, or 0 if the axis is best left whole."""
-    lanes = target.vector_bytes // dtype.bytes
+    lanes = target.vector_bytes // max(dtype.bytes, 4)  # narrower numbers are summed in 32 bits
     widths = (vectors * lanes for vectors in ((4, 3, 5, 2) if target.registers > 16 else (2, 3)))
     block = next((width for width in widths if extent % width == 0), 0)
     return 0 if extent == block else block
@@ -121,7 +122,7 @@ def _innermost_last(layout: Layout, rank: int) -> list[int]:
 
 def _in_precision(type: Type, precision: str) -> Type:
     converts = type.dtype.is_float and precision != "any"
-    return Type(DTYPES[precision] if converts else type.dtype, type.shape)
+    return Type(DTYPES["f32" if precision == BF16 else precision] if converts else type.dtype, type.shape)
 
 
 def _image_layouts(func: compute.FuncOp, family: str, target: Target) -> dict[str, Layout]:
@@ -179,6 +180,8 @@ def kernel_function(
         if layouts[stage.tensor.data] != PLAIN and (is_recurrence(stage) or schedule_of(op)):
             raise ArgumentError(f"{op.op_type} can give only a plain result")
     relayout(func, layouts)
+    if kernel and kernel.place.precision == BF16:
+        round_products(func)
     return func
 
 

@@ -19,6 +19,7 @@ from cinn_dialects.ops.instructs import callee_of
 from cinn_dialects.passes.graph.editing import meaning_of
 from cinn_dialects.passes.graph.hoisting import Hoisted, hoist
 from cinn_dialects.passes.graph.kernels import present_function, schedule_of
+from cinn_dialects.passes.graph.narrowing import use_dots
 from cinn_dialects.passes.graph.relayout import fit_axes
 
 _LONGEST_NAME = 40
@@ -77,9 +78,8 @@ class Outliner:
             build.insert(present_function(members[0], self.target)).sym_name = StringAttr(name)
             build.insert(sequence.clone()).function = StringAttr(name)
             return name, Hoisted(list(range(len(inputs))), [], lambda _: [])
-        hoisted = hoist(
-            func := build.insert(self._merged(name, members, inputs, outputs)), constant
-        )
+        use_dots(func := build.insert(self._merged(name, members, inputs, outputs)), self.target)
+        hoisted = hoist(func, constant)
         fit_axes(func, self.target.vector_bytes // 4)
         return name, hoisted
 

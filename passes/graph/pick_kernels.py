@@ -17,12 +17,13 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from cinn_dialects.dialects import loops, mir
 from cinn_dialects.dialects.attributes import NamesAttr, location_of
-from cinn_dialects.dialects.mir_attributes import Kernel, KernelsAttr, Type
-from cinn_dialects.dialects.places import BLOCKED, Place
-from cinn_dialects.errors import ArgumentError, located
-from cinn_dialects.passes.graph.editing import is_view, meaning_of, operator_of
 from cinn_dialects.dialects.index import product
-from cinn_dialects.ops.registry import UnsuitableError
+from cinn_dialects.dialects.mir_attributes import Kernel, KernelsAttr, Type
+from cinn_dialects.dialects.places import BF16, BLOCKED, Place
+from cinn_dialects.errors import ArgumentError, located
+from cinn_dialects.ops.instructs import function_of
+from cinn_dialects.ops.registry import DIRECT, UnsuitableError
+from cinn_dialects.passes.graph.editing import is_view, meaning_of, operator_of
 from cinn_dialects.passes.graph.hoisting import hoist
 from cinn_dialects.passes.graph.kernels import (
     Interface,
@@ -31,6 +32,7 @@ from cinn_dialects.passes.graph.kernels import (
     is_weight,
     kernel_function,
 )
+from cinn_dialects.passes.graph.narrowing import float_products, use_dots
 from cinn_dialects.passes.graph.relayout import fit_axes
 from cinn_dialects.passes.loops.estimates import typical
 from cinn_dialects.passes.pipelines import VALID_PLACES
@@ -55,18 +57,26 @@ def _places_for(op: mir.InstructOp, valid: Sequence[Place]) -> list[Place]:
     floats = {type.dtype.name for type in map(mir.type_of, op.operands) if type.dtype.is_float}
     own = floats.pop() if len(floats) == 1 else "any"
     converts = own != "any" and operator_of(op) is not None
+    # Lower precision is a permission: a kernel stays in f32 wherever that is as fast.
+    narrows = converts and any(place.precision == BF16 for place in valid) and float_products(function_of(op))
+    meanings = {"any": [own], BF16: ["f32", BF16] if narrows else ["f32"]}
     places = (
-        Place(
-            place.target, place.precision if converts and place.precision != "any" else own, layout
-        )
+        Place(place.target, precision if converts else own, layout)
         for place in valid
+        for precision in meanings.get(place.precision, [place.precision])
         for layout in (_LAYOUTS if place.layout == "any" else [place.layout])
     )
     return list(dict.fromkeys(places))
 
 
 def _choices(op: mir.InstructOp, valid: Sequence[Place], target: Target) -> list[_Choice]:
-    kernels = [Kernel(name, place) for place in _places_for(op, valid) for name in formulas_of(op)]
+    places = _places_for(op, valid)
+    # Another algorithm would magnify bf16's rounding.
+    kernels = [
+        Kernel(name, place)
+        for place in places
+        for name in ([DIRECT] if place.precision == BF16 else formulas_of(op))
+    ]
     found: dict[Hashable, Kernel] = {}
     for kernel in op.valid_kernels[:1] or kernels:
         try:
@@ -80,9 +90,9 @@ def _choices(op: mir.InstructOp, valid: Sequence[Place], target: Target) -> list
             kernel = kernel._replace(
                 place=Place(kernel.place.target, kernel.place.precision, "plain")
             )
-        found.setdefault((kernel.name, interface), kernel)
-    choices, ranks = [], {place: rank for rank, place in enumerate(_places_for(op, valid))}
-    for (_, interface), kernel in found.items():  # type: ignore[misc]
+        found.setdefault((kernel.name, kernel.place.precision, interface), kernel)
+    choices, ranks = [], {place: rank for rank, place in enumerate(places)}
+    for (*_, interface), kernel in found.items():  # type: ignore[misc]
         cycles = 0.0
         if len(found) > 1 and not is_view(op):
             cycles = _cycles(op, kernel, interface, target)
@@ -93,6 +103,7 @@ def _choices(op: mir.InstructOp, valid: Sequence[Place], target: Target) -> list
 
 def _cycles(op: mir.InstructOp, kernel: Kernel, interface: Interface, target: Target) -> float:
     func, weights = kernel_function(op, kernel, interface, target), [*map(is_weight, op.operands)]
+    use_dots(func, target)
     kept = hoist(func, weights).kept
     fit_axes(func, target.vector_bytes // 4)
     # Weights come from further away than anything else, since a model has so many.
@@ -152,8 +163,8 @@ def _pick(graph: mir.GraphOp, choices: dict[mir.InstructOp, list[_Choice]]) -> N
 def checked_places(places: Sequence[Place]) -> list[Place]:
     if not places or not all(isinstance(place, Place) for place in places):
         raise ArgumentError("valid_places must be a list of at least one Place")
-    for place in (place for place in places if place.precision not in ("any", "f32", "f64")):
-        way_out = "a place's precision is that of floats: f32, f64 or any."
+    for place in (place for place in places if place.precision not in ("any", BF16, "f32", "f64")):
+        way_out = "a place's precision is that of floats: bf16, f32, f64 or any."
         raise ArgumentError(f"no kernel runs in {place}", help=way_out)
     return list(places)
 

@@ -195,6 +195,22 @@ class Stage:
         """
         self._apply("parallel", self._loop(loop))
 
+    def tensorize(
+        self, loop: LoopLike, intrinsic: str, *, names: Names = None
+    ) -> tuple[Stage, Stage]:
+        """Sums with `dot_u8_i8` or `dot_bf16`, and gives the stages that pack the two operands.
+
+            C[i, j] = sum(i32(A[i, k]) * i32(B[k, j]) for k: 64)
+            =>  C[i, j] = sum(dot_u8_i8(C_left[i, k], C_right[k, j]) for k: 16)
+
+        The term must be the intrinsic's own product. A word holds terms that are a quarter of the
+        axis apart, or half of it for bf16. Vectorise another loop to get the CPU's instruction.
+        """
+        namer = Namer(self.schedule.plan.tensors)
+        names = names or [namer.fresh(f"{self.name}_{side}") for side in ("left", "right")]
+        self._apply("tensorize", self._loop(loop), intrinsic, names=names)
+        return self.schedule[names[0]], self.schedule[names[1]]
+
     def compute_inline(self) -> None:
         """Substitutes the stage's formula wherever it is read. An output is still computed too.
 

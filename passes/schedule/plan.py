@@ -23,6 +23,7 @@ from cinn_dialects.passes.rewriting import erase
 from cinn_dialects.passes.schedule.formula import Copier, Formula
 from cinn_dialects.passes.schedule.layout import check_layout
 from cinn_dialects.passes.schedule.nest import Accumulator, Nest, Prefetch, Site
+from cinn_dialects.passes.schedule.tensorize import match_for, tensorize
 
 MAX_INLINED_OPS = 200_000
 
@@ -141,6 +142,14 @@ class Plan:
 
     def _parallel(self, nest: Nest, op: PrimitiveOp, loop: Any) -> None:
         loop.kind = "parallel"
+
+    def _tensorize(self, nest: Nest, op: PrimitiveOp, loop: Any, intrinsic: str) -> None:
+        match = match_for(nest.stage, loop.name if loop in nest.roots else None, intrinsic)
+        for read in nest.stage.reads:
+            del self._reads[read.tensor.data][read]
+        for words in tensorize(match, op.names.data):
+            self.add_stage(words, nest.stage).history.append(op)
+        self._record_reads(nest.stage)
 
     def _compute_at(self, nest: Nest, op: PrimitiveOp, host: Nest, loop: Any) -> None:
         inside: Nest | None = host

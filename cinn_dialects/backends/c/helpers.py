@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 
-from cinn_dialects.backends.c.intrinsics import builtin_form
+from cinn_dialects.backends.c.intrinsics import DOT_INSTRUCTIONS, builtin_form
 from cinn_dialects.dialects.dtypes import BOOL, F32, I32, SIGNED_OF_BYTES, DType, Number
 from cinn_dialects.dialects.operations import BINARY_MATHS, UNARY_MATHS
 
@@ -15,7 +15,8 @@ _LIBM_NAMES = {"round": "nearbyint", "abs": "fabs"}
 # Signed overflow is undefined in C, so these are done in the unsigned type.
 _WRAPPING = {"add": "+", "sub": "-", "mul": "*", "shift_left": "<<"}
 _LIBM = {*UNARY_MATHS, *BINARY_MATHS, "abs", "fma"} - {"rsqrt"}
-_ARITY = {"neg": 1, "abs": 1, "fma": 3, **dict.fromkeys(UNARY_MATHS, 1)}
+_ARITY = {"neg": 1, "abs": 1, "fma": 3, "add_dot_bf16": 3, "add_dot_u8_i8": 3}
+_ARITY |= dict.fromkeys(UNARY_MATHS, 1)
 
 
 def scalar_type(dtype: DType) -> str:
@@ -152,6 +153,8 @@ class Helpers:
             return f"{value} r = {{0}};\n{each} if (mask[l]) r[l] = {place};\nreturn r;"
         if name in ("store", "scatter"):
             return f"{each} if (mask[l]) {place} = a[l];"
+        if name in DOT_INSTRUCTIONS:
+            return f'__asm__("{DOT_INSTRUCTIONS[name]} %2, %1, %0" : "+v"(a) : "v"(b), "v"(c));\nreturn a;'
         if name == "lookup":
             return f"{value} r;\n{each} r[l] = table[index[l] & {lanes - 1}];\nreturn r;"
         if name == "splat":

@@ -19,6 +19,8 @@ _INTEGERS = {
 }
 _CURRENT_ROUNDING = 4
 _ORDERED = 7
+# Written as assembly, which needs no flag. A target that lacks them never asks for them.
+DOT_INSTRUCTIONS = {"add_dot_bf16": "vdpbf16ps", "add_dot_u8_i8": "vpdpbusd"}
 
 
 class Builtin(NamedTuple):

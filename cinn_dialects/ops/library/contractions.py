@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from cinn_dialects.dialects.dtypes import I8, U8
 from cinn_dialects.dialects.index import Index, maximum, product
-from cinn_dialects.errors import ShapeError
+from cinn_dialects.errors import ShapeError, TypingError
 from cinn_dialects.lang.expr import Expr
 from cinn_dialects.lang.functions import reduce
 from cinn_dialects.lang.tensor import AxisVar, Tensor, reduce_axis
@@ -28,6 +30,8 @@ from cinn_dialects.ops.shapes import (
 )
 from cinn_dialects.ops.windows import Padding, Window, counts, padded, windows
 
+Product = Callable[[Expr, Expr], Expr]
+
 _FEWEST_LANES = 8
 _CHANNELS = "the channels of the images and of the filters"
 
@@ -36,6 +40,22 @@ _CHANNELS = "the channels of the images and of the filters"
 def matmul(x: Tensor, y: Tensor, *, trans_x: bool = False, trans_y: bool = False) -> Tensor:
     """NumPy's product, with batch axes that broadcast. `trans_` swaps the last two axes."""
     of_one_type(x, y)
+    return _matmul(x, y, trans_x, trans_y, Expr.__mul__)
+
+
+@operator
+def matmul_u8_i8(x: Tensor, y: Tensor, *, trans_x: bool = False, trans_y: bool = False) -> Tensor:
+    """`matmul` of a u8 and an i8 tensor, in i32."""
+    return _matmul(x, y, trans_x, trans_y, _product_of_bytes)
+
+
+def _product_of_bytes(a: Expr, b: Expr) -> Expr:
+    if (a.dtype, b.dtype) != (U8, I8):
+        raise TypingError(f"it multiplies u8 by i8, not {a.dtype} by {b.dtype}")
+    return a.astype("i32") * b.astype("i32")
+
+
+def _matmul(x: Tensor, y: Tensor, trans_x: bool, trans_y: bool, times: Product) -> Tensor:
     left, right = (list(with_rank(each, 1)) for each in (x, y))
     rows = [left.pop(-1 if trans_x else -2)] if x.ndim > 1 else []
     columns = [right.pop(-2 if trans_y else -1)] if y.ndim > 1 else []
@@ -46,7 +66,7 @@ def matmul(x: Tensor, y: Tensor, *, trans_x: bool = False, trans_y: bool = False
         outer, i, j = at[: len(batch)], at[len(batch) :][: len(rows)], at[len(at) - len(columns) :]
         a = x[*spread(left, outer), *((k, *i) if trans_x else (*i, k))]
         b = y[*spread(right, outer), *((*j, k) if trans_y else (k, *j))]
-        return reduce("sum", a * b, k)
+        return reduce("sum", times(a, b), k)
 
     return stage([*batch, *rows, *columns], element)
 
@@ -89,20 +109,34 @@ def conv(
     groups: int = 1,
 ) -> Tensor:
     """Cross-correlates images `[N, C, ...]` of any rank with filters `[M, C / groups, ...]`."""
+    return biased(_conv(x, w, (stride, dilation, padding), groups, Expr.__mul__), bias)
+
+
+@operator
+def conv2d_u8_i8(
+    x: Tensor, w: Tensor, *, stride: Ints = 1, padding: Padding = 0, dilation: Ints = 1
+) -> Tensor:
+    """`conv2d` of u8 images with i8 filters, in i32."""
+    return _conv(x, w, (stride, dilation, padding), 1, _product_of_bytes)
+
+
+def _conv(
+    x: Tensor, w: Tensor, geometry: tuple[Ints, Ints, Padding], groups: int, times: Product
+) -> Tensor:
     batch, channels, *image = with_rank(x, 3)
     filters, depth, *sizes = with_rank(w, x.ndim, x.ndim)
     outputs = _group_size(filters, groups)
     same(channels, depth * groups, _CHANNELS)
-    axes = windows(image, sizes, stride, dilation, padding)
+    axes = windows(image, sizes, *geometry)
     source = padded(x, [(each.before, each.after) for each in axes])
     c, offsets = reduce_axis(depth, "c"), [reduce_axis(size, "r") for size in sizes]
 
     def element(n: Any, m: Any, *at: Any) -> Any:
         cells = (each.cell(i, r) for each, i, r in zip(axes, at, offsets))
         first = m // outputs * depth if groups > 1 else 0
-        return reduce("sum", source[n, c + first, *cells] * w[m, c, *offsets], [c, *offsets])
+        return reduce("sum", times(source[n, c + first, *cells], w[m, c, *offsets]), [c, *offsets])
 
-    return biased(stage([batch, filters, *counts(axes)], element, "sums"), bias)
+    return stage([batch, filters, *counts(axes)], element, "sums")
 
 
 @operator

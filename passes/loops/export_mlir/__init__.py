@@ -15,6 +15,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from cinn_dialects.dialects import compute, loops
 from cinn_dialects.errors import ScheduleError
+from cinn_dialects.passes.loops.expand_dots import ExpandBf16, ExpandDot
 from cinn_dialects.passes.loops.expand_updates import ExpandUpdate
 from cinn_dialects.passes.loops.export_mlir.function import FunctionExporter
 from cinn_dialects.passes.rewriting import Pattern, PatternPass
@@ -40,7 +41,7 @@ class ExportMlirPass(PatternPass):
     name = "cinn-export-mlir"
 
     def patterns(self) -> list[RewritePattern]:
-        return [ExpandUpdate(), ExportFunction()]
+        return [ExpandUpdate(), ExpandDot(portable=True), ExpandBf16(), ExportFunction()]
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         super().apply(ctx, op)

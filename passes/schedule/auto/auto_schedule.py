@@ -15,18 +15,23 @@ from cinn_dialects.dialects import compute, loops
 from cinn_dialects.dialects.attributes import location_of
 from cinn_dialects.dialects.schedule import SequenceOp, sequence_of
 from cinn_dialects.locations import writing_at
+from cinn_dialects.passes.choices import whether
 from cinn_dialects.passes.rewriting import Pattern, PatternPass
 from cinn_dialects.passes.schedule.auto.blocks import GroupScheduler
 from cinn_dialects.passes.schedule.auto.groups import find_groups
 from cinn_dialects.passes.schedule.auto.inlining import inline_stages
 from cinn_dialects.passes.schedule.auto.maps import schedule_recurrence, schedule_scatter
 from cinn_dialects.passes.schedule.auto.nests import Draft
+from cinn_dialects.passes.schedule.auto.packing import reuse
 from cinn_dialects.passes.schedule.auto.stages import shape, shape_copy
 from cinn_dialects.passes.schedule.auto.work import Work
 from cinn_dialects.passes.schedule.handles import Schedule
 from cinn_dialects.passes.schedule.nest import Nest
 from cinn_dialects.passes.schedule.plan import Plan
+from cinn_dialects.passes.schedule.tensorize import matches_in
 from cinn_dialects.target import Target
+
+_REUSE_OF_A_WORD = 4
 
 
 def _untouched(plan: Plan) -> set[Nest]:
@@ -36,8 +41,21 @@ def _untouched(plan: Plan) -> set[Nest]:
     return nests - taken - {nest for *pair, _ in plan.orderings + plan.sharings for nest in pair}
 
 
+def _use_dots(schedule: Schedule, free: set[Nest], target: Target) -> None:
+    """Packing pays if each word is used several times."""
+    plan = schedule.plan
+    for nest in (nest for nest in plan.live_nests() if nest in free):
+        for match in matches_in(nest.stage, target.dots)[:1]:
+            work = Work(plan, nest, target)
+            pays = all(reuse(work, read) >= _REUSE_OF_A_WORD for read in work.term_reads)
+            if whether(nest.name, "tensorize", pays):
+                words = schedule[nest.name].tensorize(match.axis.name, match.dot.name)
+                free.update(plan.nests[each.name] for each in words)
+
+
 def complete_schedule(schedule: Schedule, target: Target) -> None:
     plan, free = schedule.plan, _untouched(schedule.plan)
+    _use_dots(schedule, free, target)
     inline_stages(schedule, free, target)
     works = [Work(plan, nest, target) for nest in plan.live_nests() if nest in free]
     plain = {w.name for w in works if not plan.is_recurrence(w.nest) and not w.formula.scatter_keys}

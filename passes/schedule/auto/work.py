@@ -15,6 +15,7 @@ from cinn_dialects.dialects.attributes import indices_in
 from cinn_dialects.dialects.dtypes import dtype_of
 from cinn_dialects.dialects.index import ONE, ZERO, Index
 from cinn_dialects.dialects.operations import BINARY_MATHS, UNARY_MATHS, constant_of, operation_of
+from cinn_dialects.passes.dots import DOTS
 from cinn_dialects.passes.loops.estimates import typical
 from cinn_dialects.passes.schedule.formula import Formula
 from cinn_dialects.passes.schedule.nest import Nest
@@ -25,6 +26,7 @@ from cinn_dialects.target import Target
 _COSTS = dict.fromkeys([*UNARY_MATHS, *BINARY_MATHS], 200.0)
 _COSTS |= {"exp": 12, "exp2": 11, "log": 24, "log2": 24, "tanh": 24, "erf": 26, "max": 2, "min": 2}
 _COSTS |= {"div": 6, "sqrt": 9, "rsqrt": 15, "floordiv": 30, "mod": 30}
+_COSTS |= {"round_bf16": 6, "pack_bf16": 12}
 _COSTS |= dict.fromkeys(("floor", "ceil", "trunc", "round"), 1)
 
 
@@ -82,7 +84,7 @@ def cost_of(ops: Iterable[Operation]) -> float:
         inner = cost_of(each for r in op.regions for block in r.blocks for each in block.ops)
         if isinstance(op, compute.ReduceOp):
             total += (inner + 0.5) * prod(map(typical, op.axes.indices()))
-        elif name == "mul" and _feeds_an_add(op):
+        elif name in ("mul", *DOTS) and _feeds_an_add(op):
             total += 0.01
         elif name and constant_of(op.results[0]) is None:
             total += _COSTS.get(name, 1)
