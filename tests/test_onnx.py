@@ -98,6 +98,16 @@ def test_shape_arithmetic_is_folded_over_open_dimensions(tmp_path, backend):
         assert count == kept
 
 
+def test_a_quotient_of_sizes_rounds_toward_zero(tmp_path):
+    graph = """(float[N] x) => (int64[] y) <int64[4] d = {2, -2, 3, -3}, int64 five = {5}> {
+      n = Size(x)
+      gap = Sub(n, five)
+      y = Div(gap, d)
+    }"""
+    model = cinn.build(loaded(tmp_path, graph), "numpy")
+    assert [model(randn(n)).tolist() for n in (2, 10)] == [[-1, 1, -1, 1], [2, -2, 1, -1]]
+
+
 def test_unnamed_dimensions_are_apart_and_named_ones_agree(tmp_path):
     graph = "(float[?, K] a, float[?, K] b) => (float[] y) { y = Concat<axis = 0>(a, b) }"
     model = cinn.build(loaded(tmp_path, graph), "numpy")

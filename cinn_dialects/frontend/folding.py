@@ -66,9 +66,9 @@ def _equal(a: Index, b: Index) -> bool:
 
 
 def _truncated(a: Index, b: Index) -> Index:
-    """A symbolic operand is an extent, such as `H - 2`, unless it is certainly negative."""
-    signs = [-1 if Facts().refutes(each) else 1 for each in (a, b)]
-    return (a * signs[0]) // (b * signs[1]) * math.prod(signs)
+    """Each operand is split by its sign. One part of each is 0, and so is a quotient by 0."""
+    (up, down), (over, under) = ([Facts().simplify(maximum(e, 0)) for e in (x, -x)] for x in (a, b))
+    return up // over + down // under - up // under - down // over
 
 
 def _exact_quotient(a: Index, b: Index) -> Index:

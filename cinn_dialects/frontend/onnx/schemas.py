@@ -93,8 +93,11 @@ def body_of(
     version = max((each for each in versions if each <= opset), default=min(versions))
     if fixed:
         return FunctionProto.FromString(whole.get_function_with_opset_version(version))  # type: ignore[attr-defined]
-    names = [name if value else "" for name, value in zip(node.input, inputs)]
-    call = onnx.helper.make_node(node.op_type, names, node.output, domain=node.domain)
+    call = NodeProto()
+    call.CopyFrom(node)
+    del call.attribute[:]
+    for number in (number for number, value in enumerate(inputs) if value is None):
+        call.input[number] = ""
     for name, attribute in attributes.items():
         call.attribute.append(attribute)
         call.attribute[-1].name = name
