@@ -20,7 +20,6 @@ from cinn_dialects.lowering import Lowering, Step, identity_of
 from cinn_dialects.passes.loops.plan_memory import plan_arena
 from cinn_dialects.runtime import cache
 from cinn_dialects.runtime.toolchain import Compiler
-from cinn_dialects.tuning_db import revision
 
 _FEWEST_FOR_A_BAR = 12
 
@@ -83,7 +82,11 @@ class Linker:
     def _compiled(self, alone: ModuleOp, pool: ThreadPoolExecutor) -> Signature:
         isa = loops.target_of(alone).isa
         key = cache.key_for(
-            identity_of(alone), repr(self.steps), self.compiler.identity(isa), revision(), "object"
+            identity_of(alone),
+            repr(self.steps),
+            self.compiler.identity(isa),
+            self.lowering.tuning.revision,
+            "object",
         )
         if found := cache.fetch(key):
             _, data, record = found

@@ -15,10 +15,10 @@ from xdsl.printer import Printer
 from cinn_dialects.backends.c.printer import joined, print_c
 from cinn_dialects.backends.listing import print_function
 from cinn_dialects.backends.signature import Parameter, Signature
-from cinn_dialects.dialects import compute, loops, mir
+from cinn_dialects.dialects import compute, fft, loops, mir
 from cinn_dialects.dialects.attributes import IndicesAttr, NamesAttr, location_of
 from cinn_dialects.dialects.context import new_context
-from cinn_dialects.dialects.index import ZERO, const
+from cinn_dialects.dialects.index import ZERO, const, var
 from cinn_dialects.errors import ArgumentError, suggest
 from cinn_dialects.passes.pipelines import (
     ARENA_PASS,
@@ -39,7 +39,7 @@ from cinn_dialects.runtime.arguments import as_size
 from cinn_dialects.runtime.kernel import Kernel
 from cinn_dialects.runtime.toolchain import Compiler
 from cinn_dialects.target import Target, host_instruction_sets
-from cinn_dialects.tuning_db import revision
+from cinn_dialects.tuning_db import Snapshot
 
 Plugins = Mapping[str, Sequence[ModulePass]]
 
@@ -71,6 +71,7 @@ class Lowering:
             )
         lower = LowerPass(backend, schedule)  # type: ignore[arg-type]
         self.backend = backend
+        self.tuning = Snapshot.current() if backend == "c" and schedule != "none" else Snapshot()
         self.program = program[program.name]
         module = self.program.module
         if schedule == "none" and progress(module, backend):
@@ -88,7 +89,7 @@ class Lowering:
 
     def run(self, module: ModuleOp, steps: Sequence[Step]) -> ModuleOp:
         context = new_context()
-        with self.program.quoting():
+        with self.program.quoting(), self.tuning.pinned():
             for step in steps:
                 if step.is_plugin:
                     from cinn_dialects.checking import run_checked
@@ -154,7 +155,9 @@ class Lowering:
             module,
             rest,
             compiler,
-            cache.key_for(identity_of(module), repr(rest), compiler.identity(isa), revision()),
+            cache.key_for(
+                identity_of(module), repr(rest), compiler.identity(isa), self.tuning.revision
+            ),
         )
 
     def _native_kernel(self) -> Kernel:
@@ -210,6 +213,9 @@ def declared_signature(func: compute.FunctionOp) -> Signature:
     if isinstance(func, mir.GraphOp):
         inputs = [Parameter(op.tensor.data, *op.type[:2]) for op in func.inputs]
         types = [mir.type_of(value)[:2] for value in func.returned]
+    elif isinstance(func, fft.PlanOp):
+        inputs = [Parameter("x", func.dtype, (var(fft.BATCH), func.root.floats("source")))]
+        types = [(func.dtype, (var(fft.BATCH), func.root.floats("sink")))]
     else:
         assert isinstance(func, compute.FuncOp)
         inputs = [Parameter(op.tensor.data, op.dtype, op.shape) for op in func.inputs]

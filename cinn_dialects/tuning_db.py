@@ -7,9 +7,11 @@ from __future__ import annotations
 
 import json
 import os
+import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -243,7 +245,7 @@ def _exported(file: File) -> list[Record]:
         raise DatabaseError(f"{file} is not a whole export of tuning records: {error}") from None
 
 
-def for_build(question: Callable[[Database], _T], otherwise: _T) -> _T:
+def _for_build(question: Callable[[Database], _T], otherwise: _T) -> _T:
     """Asks the database. If it cannot be used, a build warns once and goes on without it."""
     database = Database()
     try:
@@ -255,7 +257,34 @@ def for_build(question: Callable[[Database], _T], otherwise: _T) -> _T:
         return otherwise
 
 
-def revision() -> str:
-    """For the keys of the compile cache, which machines may share. Empty if nothing ever won."""
-    stamp = for_build(Database.revision, "")
+class Snapshot(NamedTuple):
+    """The database as a build found it, so that a kernel still explains itself after tuning."""
+
+    # For the keys of the compile cache, which machines may share. Empty if nothing ever won.
+    revision: str = ""
+    time: float = 0.0
+
+    @staticmethod
+    def current() -> Snapshot:
+        return _pinned.get() or Snapshot(_revision(), time.time())
+
+    @contextmanager
+    def pinned(self) -> Iterator[None]:
+        token = _pinned.set(self)
+        try:
+            yield
+        finally:
+            _pinned.reset(token)
+
+    def winners(self, key: str) -> list[Record]:
+        found = _for_build(lambda database: database.winners(key), list[Record]())
+        is_current = not found or self.revision == _revision()
+        return [each for each in found if is_current or each.won_at <= self.time]
+
+
+_pinned: ContextVar[Snapshot | None] = ContextVar("snapshot", default=None)
+
+
+def _revision() -> str:
+    stamp = _for_build(Database.revision, "")
     return stamp and f"{stamp} {host_cpu()}"

@@ -90,7 +90,8 @@ def test_a_key_has_structure_and_target_but_no_names():
 
 def test_a_model_has_a_task_for_each_distinct_kernel():
     model = cinn.parse(
-        "graph g(x: f32[N, 8], w: f32[8, 8]) -> y {\n y = softmax(matmul(matmul(matmul(x, w), w), w))\n}"
+        "graph g(x: f32[N, 8], w: f32[8, 8]) -> y {\n"
+        "  y = softmax(matmul(matmul(matmul(x, w), w), w))\n}"
     )
     assert max(task.calls for task in tasks_of(model, {"N": 4})) >= 2
     with pytest.raises(cinn.ArgumentError, match="g has the open dimensions N, and tuning needs"):
@@ -99,7 +100,7 @@ def test_a_model_has_a_task_for_each_distinct_kernel():
 
 def test_builds_use_the_winner_under_any_names(database):
     program, inputs = cinn.parse(PRODUCT), (randn(37, 70), randn(70, 45))
-    untuned = cinn.build(program).source
+    untuned = (early := cinn.build(program)).source
     report = tune(program, cost_model=True)
     assert report.interrupted and report.speedup > 1.1 and report.tasks[0].changes
     assert report.history[0][1] == report.before and report.history[-1][1] == report.after
@@ -111,8 +112,10 @@ def test_builds_use_the_winner_under_any_names(database):
     assert primitives[0] == primitives[1] and "unroll" in primitives[0]
     check(kernel, product, *inputs), check(twin, product, *inputs)
     assert "schedule" not in cinn.build(program, schedule="none").schedule
+    explained = early.schedule
     database.dethrone(report.tasks[0].task.key)
     assert cinn.build(program).source == untuned
+    assert explained == cinn.build(program).schedule != kernel.schedule
 
 
 def test_a_gain_that_does_not_hold_in_turns_is_not_kept(database):
@@ -138,8 +141,8 @@ def test_a_similar_task_starts_from_the_best_wishes(database):
 def test_a_record_that_no_longer_applies_is_skipped_and_kept(database):
     program = cinn.parse(PRODUCT)
     [task] = tasks_of(program)
-    lines = ["T0.unroll(i1)", "T0.unroll(gone)", "T0.compute_at_schedule(T1, i0); T0.skew(", ""]
-    lines[3] = "T1.reorder(i1, i0)\n T0.ctrl_depend(T1)"
+    # The oldest applies. The others name a loop that is gone, do not parse, and fail the proof.
+    lines = ["T0.unroll(i1)", "T0.unroll(gone)", "T0.skew(", "T0.ctrl_depend(T1)"]
     database.add(
         Record(task.key, {}, f"schedule task {{\n{line}\n}}", "", "", "", {}, [], 1.0, 2.0, "", n)
         for n, line in enumerate(lines, 1)
@@ -153,7 +156,8 @@ def test_given_sizes_tune_both_the_open_function_and_the_fixed_one():
     report = tune(program, sizes={"N": 20}, strategy="round_robin")
     assert [each.task.name for each in report.tasks] == ["product", "product N=20"]
     for entry, sizes in zip(report.tasks, ({}, {"N": 20})):
-        assert (kernel := cinn.build(program, sizes=sizes)).schedule == entry.schedule
+        kernel = cinn.build(program, sizes=sizes)
+        assert kernel.schedule == entry.schedule
         check(kernel, product, randn(20, 70), randn(70, 45))
 
 
@@ -170,7 +174,8 @@ def test_a_tuned_plan_has_another_tree():
     plan, x = fft.Plan(360), randn(3, 360, 2, dtype=np.float64) @ [1, 1j]
     [entry] = tune(plan, Pretending(1)).tasks
     assert entry.changes and "fft.node" in entry.schedule
-    assert (tuned := fft.Plan(360)).tree != plan.tree
+    tuned = fft.Plan(360)
+    assert tuned.tree != plan.tree
     np.testing.assert_allclose(tuned(x), np.fft.fft(x), atol=1e-11)
     texts = entry.search.default.text, entry.search.best
     assert jobs.measure(entry.task, *texts, 1.0) > 0

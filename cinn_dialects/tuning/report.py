@@ -61,7 +61,7 @@ class TaskReport:
     def schedule(self) -> str:
         """The function with its best schedule as `.cinn` text, or a plan's best tree."""
         module = self._with(self.search.records[self.search.best] if self.search else None)
-        return f"{module.body.block.first_op}\n" if self.task.is_plan else print_cinn(module)
+        return f"{module.body.block.first_op!s}\n" if self.task.is_plan else print_cinn(module)
 
     def accepts(self, record: Record) -> bool:
         """Whether a build could replay it."""

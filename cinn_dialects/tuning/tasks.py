@@ -123,7 +123,7 @@ def _open_in(
 ) -> list[tuple[Task, Tunable]]:
     calls = Counter(op.callee.data for op in module.walk() if isinstance(op, loops.CallOp))
     tasks = []
-    for func in (op for op in module.ops if isinstance(op, Tunable) and canonical.is_open(op)):
+    for func in (op for op in module.ops if canonical.is_open(op)):
         try:
             source = canonical.canonical_text(func)
         except ArgumentError:  # a formula that is too long for text can have no record

@@ -7,6 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from itertools import count
+from typing import TypeGuard
 
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.ir import Block
@@ -23,7 +24,7 @@ NAME = "task"
 Tunable = compute.FuncOp | PlanOp
 
 
-def is_open(op: object) -> bool:
+def is_open(op: object) -> TypeGuard[Tunable]:
     """Whether it is a function without a schedule, or a plan whose tree is not grown yet."""
     if isinstance(op, PlanOp):
         return not op.root.children and not op.root["radices"]
@@ -44,7 +45,7 @@ def canonical_text(func: Tunable) -> str:
     copy = func.clone()
     copy.sym_name = StringAttr(NAME)
     if isinstance(copy, PlanOp):
-        return f"{copy}\n"
+        return f"{copy!s}\n"
     sizes, tensors = size_names(copy), tensor_names(copy)
     buffers: dict[StringAttr, StringAttr] = {}
     copy.sizes = NamesAttr(tuple(sizes.values()))

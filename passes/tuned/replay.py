@@ -9,7 +9,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from cinn_dialects.tuning_db import revision
+from cinn_dialects.tuning_db import Snapshot
 
 
 @dataclass(frozen=True)
@@ -20,13 +20,14 @@ class ApplyTuningPass(ModulePass):
     MATCHES: ClassVar[str] = "compute.func"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if not revision():
+        if not (snapshot := Snapshot.current()).revision:
             return
         from cinn_dialects.passes.tuned.canonical import is_open
         from cinn_dialects.passes.tuned.transplant import replay
 
-        for func in [each for each in op.ops if each.name == self.MATCHES and is_open(each)]:
-            replay(func)  # type: ignore[arg-type]
+        for func in [each for each in op.ops if each.name == self.MATCHES]:
+            if is_open(func):
+                replay(func, snapshot)
 
 
 @dataclass(frozen=True)

@@ -23,15 +23,15 @@ from cinn_dialects.passes.schedule.handles import Schedule
 from cinn_dialects.passes.schedule.plan import Plan
 from cinn_dialects.passes.tuned.canonical import Tunable, canonical_text, key_of
 from cinn_dialects.target import host_cpu
-from cinn_dialects.tuning_db import for_build
+from cinn_dialects.tuning_db import Snapshot
 
 
-def replay(func: Tunable) -> None:
+def replay(func: Tunable, snapshot: Snapshot) -> None:
     """Uses the latest winner that passes its check. The others are skipped, and stay recorded."""
     with suppress(CinnError):  # a function that has no text was never tuned
         source = canonical_text(func)
         key = key_of(source, loops.target_of(func), host_cpu())
-        for record in for_build(lambda database: database.winners(key), []):
+        for record in snapshot.winners(key):
             with suppress(CinnError):
                 return transplant(func, source, record.text, record.wishes)
 
