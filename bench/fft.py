@@ -189,10 +189,10 @@ for n in (1024, 1000, 360, 97, 4096, 1009, 44100, 1 << 16, 12345, 100_003, 1 << 
 _CACHED_LENGTH = "timed(fft.fft, np.ones(1000, np.complex64))"
 _CLIPS = """
 import scipy.fft, scipy.signal
-lengths, taps = np.random.default_rng(0).choice(np.arange(16_000, 160_000), 100, False), np.ones(255)
+lengths = np.random.default_rng(0).choice(np.arange(16_000, 160_000), 100, replace=False)
 with scipy.fft.set_backend(fft, only=True):
     for _ in range(2):
-        timed(lambda: [scipy.signal.fftconvolve(np.ones(n), taps) for n in lengths])
+        timed(lambda: [scipy.signal.fftconvolve(np.ones(n), np.ones(255)) for n in lengths])
 """
 
 

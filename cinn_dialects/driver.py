@@ -40,6 +40,8 @@ def build(
     """
     options: dict[str, Any] = {"backend": backend, "threads": threads, "sizes": sizes}
     options |= {"schedule": schedule, "target": target, "passes": passes}
+    if isinstance(program, Program):
+        program.refuse_plan()
     if isinstance(program, Program) and program.is_model:
         from cinn_dialects.model_driver import build_model, prepared
 

@@ -107,9 +107,18 @@ class Program:
         """Lets errors quote this program's text."""
         return quoting(self.file, self.text)
 
+    def refuse_plan(self) -> None:
+        """A plan's entry point takes factors that only `cinn_dialects.fft` knows how to give."""
+        if self.function.name == "fft.plan":
+            raise ArgumentError(
+                f"{self.name} is an fft.plan, which can be lowered and printed but not called",
+                help="call a cinn_dialects.fft.Plan, with scheme= to force one, or see its source.",
+            )
+
     @cached_property
     def loops(self) -> loops.FuncOp:
         """The loop nests of the function under its own schedule, before any optimisation."""
+        self.refuse_plan()
         module = self[self.name].module
         with self.quoting():
             run_passes(module, reading_passes(module, self._verify))

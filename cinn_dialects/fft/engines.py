@@ -88,7 +88,7 @@ def _array_kernel(length: int, kind: str, double: bool) -> Any:
 
     shape = {"c2c": (length, 2), "r2c": (length,), "c2r": (length // 2 + 1, 2)}[kind]
     x = placeholder("x", ("batch", *shape), "f64" if double else "f32")
-    y = fourier.transform(x, kind, 1, length, inverse=False, scale=1.0)
+    y = fourier.transform(x, kind, 1, length, inverse=False, power=0)
     return Lowering(lower("transform", create_stages([y]), [x, y]), backend="numpy").kernel()
 
 

@@ -59,7 +59,7 @@ class Plan:
         if not along or max(along) >= 0 or len(set(along)) < len(along):
             raise ArgumentError(
                 f"a plan needs distinct axes that count from the end, not {along}",
-                help="the last axis is -1. Any number of axes may come before the transformed ones.",
+                help="the last axis is -1, and any number of axes may come first.",
             )
         inverse = kind == "c2r" if inverse is None else bool(inverse)
         self.request = Request(kind, inverse, along, points, norm).checked()

@@ -14,7 +14,7 @@ from typing import Any
 from cinn_dialects.dialects.dtypes import F64, DType
 from cinn_dialects.dialects.index import Index
 from cinn_dialects.lang.expr import Expr, apply, as_expr, cast, select, typed
-from cinn_dialects.lang.functions import reduce
+from cinn_dialects.lang.functions import ELEMENTWISE, reduce
 from cinn_dialects.lang.tensor import Tensor, reduce_axis
 from cinn_dialects.ops.shapes import Size, stage
 
@@ -26,16 +26,36 @@ _LARGEST_RADIX = 64
 _PASS_COST = 12
 # Up to this many floats, a pass has a matrix for each frequency so far, with its twiddles in it.
 _MOST_FOLDED = 1 << 15
-_FEWEST_LANES = 16
+_FEWEST_LANES, _BLOCK = 16, 64
+_min = ELEMENTWISE["min"]
 
 
 class Batch:
-    """The transforms that run together. Their last axis, if long, is the one for vectors."""
+    """The transforms that run together. Their last axis, if long, is the one for vectors.
+
+    A very long one is cut into blocks, each of which goes through all passes while it is in cache.
+    Stages name a transform by its `slot`, and the tensors at the two ends by its `place`.
+    """
 
     def __init__(self, extents: Sequence[Index], element: DType) -> None:
-        self.extents, self.element = extents, element
+        self.element, self.extents = element, list(extents)
+        self.is_blocked = bool(extents) and (extents[-1].value or 0) >= 4 * _BLOCK
         is_long = bool(extents) and (extents[-1].value or _FEWEST_LANES) >= _FEWEST_LANES
-        self.outer = len(extents) - is_long
+        if self.is_blocked:
+            self.last = extents[-1] - 1
+            self.extents[-1:] = extents[-1].ceildiv(_BLOCK), Index.of(_BLOCK)
+        self.outer = len(self.extents) - is_long
+
+    def slot(self, place: Sequence[Any]) -> Sequence[Any]:
+        return (*place[:-1], place[-1] // _BLOCK, place[-1] % _BLOCK) if self.is_blocked else place
+
+    def entered(self, own: Sequence[Size], formula: Signal, name: str) -> Signal:
+        """Stores a formula of places. The last block repeats the last transform, to be full."""
+
+        def by_slot(at: Any, *mine: Any) -> Expr:
+            return formula((*at[:-2], _min(at[-2] * _BLOCK + at[-1], self.last)), *mine)
+
+        return self.stored(own, by_slot if self.is_blocked else formula, name)
 
     def stored(self, own: Sequence[Size], formula: Signal, name: str) -> Signal:
         first, last = self.outer, self.outer + len(own)
@@ -61,11 +81,11 @@ class Batch:
         )
 
 
-def cosine(numerator: Any, denominator: int, quarters: Any = 0) -> Expr:
+def cosine(numerator: Any, denominator: Size, quarters: Any = 0) -> Expr:
     """Of a fraction of a turn, and some quarters. Whole numbers bring the angle near 0 first."""
     steps = (4 * numerator + (quarters + 2) * denominator) % (4 * denominator)
-    rest = denominator - abs(cast(steps, F64) - 2 * denominator)
-    return apply("sin", rest * (math.pi / (2 * denominator)))
+    quarter = cast(denominator, F64)
+    return apply("sin", (quarter - abs(cast(steps, F64) - 2 * quarter)) / quarter * (math.pi / 2))
 
 
 @cache
@@ -126,13 +146,16 @@ def _pass(
 def dft(
     batch: Batch,
     x: Signal,
-    n: int,
+    n: Size,
     inverse: bool = False,
     real_input: bool = False,
     real_output: bool = False,
 ) -> Signal:
     """From `x(at, part, point)` to the same for a frequency, unscaled. Real means part 0 alone."""
-    (cost, radices), sign = _radices(n, 0.5 if real_input else 1.0), -1 if inverse else 1
+    sign, length = -1 if inverse else 1, Index.of(n)
+    if length.terms:
+        return _by_definition(batch, x, length, sign, real_input)
+    cost, radices = _radices(n := length.const, 0.5 if real_input else 1.0)
     if cost == math.inf:
         return _bluestein(batch, x, n, sign, real_input)
     first, *others = radices = radices or (1,)
@@ -152,6 +175,17 @@ def dft(
         return select(low < digits[0], value, image * cast(1 - 2 * part, batch.element))
 
     return frequency
+
+
+def _by_definition(batch: Batch, x: Signal, n: Index, sign: int, real_input: bool) -> Signal:
+    """An open length has no radices. A model is built for each length, so this only gives types."""
+
+    def element(at: Any, to: Any, k: Any) -> Expr:
+        of, j = reduce_axis(1 if real_input else 2, "part"), reduce_axis(n, "j")
+        weight = cast(cosine(sign * j * k, n, to - of), batch.element)
+        return reduce("sum", weight * x(at, of, j), [of, j])
+
+    return batch.stored([2, n], element, "sums")
 
 
 def _bluestein(batch: Batch, x: Signal, n: int, sign: int, real_input: bool) -> Signal:

@@ -22,6 +22,7 @@ from cinn_dialects.errors import ArgumentError, located
 from cinn_dialects.passes.fft.calls import Pointer, Program, Site
 from cinn_dialects.passes.fft.row_leaves import RowLeaf, row_floats
 from cinn_dialects.passes.fft.tile_leaves import TILE_LEAVES, lower_tiles, tile_floats
+from cinn_dialects.passes.fft.verify_plan import verify_plan
 from cinn_dialects.passes.fft.writer import FACTORS
 from cinn_dialects.passes.loops.estimates import typical
 from cinn_dialects.passes.rewriting import Pattern, PatternPass, erase
@@ -160,6 +161,7 @@ class LowerPlan(Pattern[PlanOp]):
     def rewrite(self, op: PlanOp, rewriter: PatternRewriter) -> None:
         program = Program(op.dtype, loops.target_of(op))
         with located(location_of(op)):
+            verify_plan(op, program.target)
             functions = _functions(op, program)
         assert op.parent is not None
         present = {each.sym_name.data for each in op.parent.ops if isinstance(each, loops.FuncOp)}

@@ -64,7 +64,7 @@ def _runs_in_place(node: NodeOp) -> bool:
         return False
     if node.scheme.is_leaf:
         return node.scheme in (*_WHOLE_TRANSFORMS, Scheme.CS_KERNEL_TWIDDLE)
-    return len(node.children) > 1 or _runs_in_place(node.children[0])
+    return len(node.children) > 1 or all(map(_runs_in_place, node.children))
 
 
 def _assign(node: NodeOp, in_place: bool) -> None:
@@ -83,11 +83,15 @@ def _assign(node: NodeOp, in_place: bool) -> None:
         sink = source
 
 
+def assign_buffers(root: NodeOp) -> None:
+    _assign(root.set(source="in", sink="out"), False)
+
+
 class AssignBuffers(Pattern[PlanOp]):
     matches = PlanOp
 
     def rewrite(self, op: PlanOp, rewriter: PatternRewriter) -> None:
-        _assign(op.root.set(source="in", sink="out"), False)
+        assign_buffers(op.root)
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,8 @@ def _access(op: mir.InstructOp, target: Target) -> _Access:
     tensors, scattered = func.tensors, set()
     for stage in reversed(func.stages):
         for read in stage.reads:
-            in_place = tensors[read.tensor.data].shape == stage.shape and all(
+            # Further axes hold the parts of one element, as those of a complex number.
+            in_place = tensors[read.tensor.data].shape[: len(stage.shape)] == stage.shape and all(
                 subscript == var(axis.name) or axis.extent == 1
                 for subscript, axis in zip(read.subscripts.data, stage.axes.data)
             )

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any, Literal
 
-from cinn_dialects.dialects.dtypes import DType
+from cinn_dialects.dialects.dtypes import F64, DType
 from cinn_dialects.dialects.index import Index
 from cinn_dialects.errors import ShapeError
-from cinn_dialects.lang.expr import apply, select
+from cinn_dialects.lang.expr import apply, cast, select
 from cinn_dialects.lang.tensor import Tensor
-from cinn_dialects.ops.dft import Batch, Signal, dft
+from cinn_dialects.ops.dft import Batch, dft
 from cinn_dialects.ops.library.arranging import pad
 from cinn_dialects.ops.registry import operator
 from cinn_dialects.ops.shapes import (
     Size,
     axis_in,
-    constant,
     floating,
     literal,
     of_one_type,
@@ -43,14 +41,16 @@ def _element(x: Tensor) -> DType:
     return x.element
 
 
-def _points(n: Size) -> int:
-    if (points := constant(n, "the length of a transform")) < 1:
-        raise ShapeError(f"invalid number of data points ({points}) specified")
-    return points
+def _points(n: Size) -> Index:
+    require(n - 1, f"invalid number of data points ({n}) specified")
+    return Index.of(n)
 
 
-def transform(x: Tensor, kind: str, axis: int, n: int, inverse: bool, scale: float) -> Tensor:
-    """`kind` is c2c, r2c or c2r, and `n` the length of the real side. `x` is cut or padded to fit."""
+def transform(x: Tensor, kind: str, axis: int, n: Size, inverse: bool, power: float) -> Tensor:
+    """`kind` is c2c, r2c or c2r, and `n` the length of the real side. `x` is cut or padded.
+
+    The result is divided by `n ** power`.
+    """
     extents = list(floating(x).extents) if kind == "r2c" else _complex_extents(x)
     half, zero = n // 2 + 1, literal(0, x)
     wanted, extent = half if kind == "c2r" else n, extents[axis]
@@ -64,16 +64,19 @@ def transform(x: Tensor, kind: str, axis: int, n: int, inverse: bool, scale: flo
             value = select(
                 j < half, select(is_own, select(part == 0, value, zero), value * 2), zero
             )
-        return value if extent.value == wanted else select(j < extent, value, zero)
+        return value if extent == wanted else select(j < extent, value, zero)
 
     batch = Batch(replaced(extents, axis), _element(x))
-    signal = batch.stored([1 if kind == "r2c" else 2, n], source, "points")
+    signal = batch.entered([1 if kind == "r2c" else 2, n], source, "points")
     spectrum = dft(batch, signal, n, inverse, real_input=kind == "r2c", real_output=kind == "c2r")
+
+    points = Index.of(n).value
+    scale = points**-power if points else cast(apply("pow", cast(n, F64), -power), batch.element)
 
     def element(*at: Any) -> Any:
         *place, part = (*at, 0) if kind == "c2r" else at
-        value = spectrum(replaced(place, axis), part, place[axis])
-        return value if scale == 1 else value * scale
+        value = spectrum(batch.slot(replaced(place, axis)), part, place[axis])
+        return value * scale if power else value
 
     shape = replaced(extents, axis, half if kind == "r2c" else n)
     return stage(shape if kind == "c2r" else [*shape, 2], element)
@@ -83,8 +86,8 @@ def _along(x: Tensor, kind: str, inverse: bool, axis: int, n: Size | None, norm:
     extents = x.extents if kind == "r2c" else _complex_extents(x)
     extent = extents[axis := axis_in(axis, len(extents))]
     points = _points(n if n is not None else 2 * extent - 2 if kind == "c2r" else extent)
-    power = 0.5 if norm == "ortho" else (norm == "forward") != inverse
-    return transform(x, kind, axis, points, inverse, 1 / math.pow(points, power))
+    power = 0.5 if norm == "ortho" else float((norm == "forward") != inverse)
+    return transform(x, kind, axis, points, inverse, power)
 
 
 @operator
@@ -162,8 +165,9 @@ def stft(
         sample = x[*at[:-1], at[-1] * hop + j]
         return sample if window is None else sample * window[j]
 
-    frames: Signal = batch.stored([1, n], source, "frames")
+    frames = batch.entered([1, n], source, "frames")
     spectrum = dft(batch, frames, n, real_input=True)
     return stage(
-        [*outer, n // 2 + 1, count, 2], lambda *at: spectrum((*at[:-3], at[-2]), at[-1], at[-3])
+        [*outer, n // 2 + 1, count, 2],
+        lambda *at: spectrum(batch.slot((*at[:-3], at[-2])), at[-1], at[-3]),
     )

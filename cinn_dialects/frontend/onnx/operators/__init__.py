@@ -10,6 +10,7 @@ from cinn_dialects.frontend.onnx.operators import (  # noqa: F401
     recurrent,
     reductions,
     shaping,
+    signals,
 )
 from cinn_dialects.frontend.onnx.table import CONVERTERS
 
