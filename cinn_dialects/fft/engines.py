@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable
 from functools import partial
@@ -108,9 +109,13 @@ class Engines:
 
     def __init__(self) -> None:
         self._kept: dict[tuple[Problem, str], Engine] = {}
-        self._lock = threading.RLock()
+        self.renew_lock()
         # Each empties a memo that would keep a dropped engine alive.
         self.memos: list[Callable[[], None]] = []
+
+    def renew_lock(self) -> None:
+        """After a fork, the thread that held the old one would never let go."""
+        self._lock = threading.RLock()
 
     def __len__(self) -> int:
         return len(self._kept)
@@ -140,3 +145,4 @@ class Engines:
 
 
 engines = Engines()
+os.register_at_fork(after_in_child=engines.renew_lock)

@@ -175,7 +175,7 @@ def recipe_for(request: Request, shape: Shape, dtype: np.dtype, options: Options
 
 def recipe_of(request: Request, shape: Shape, dtype: np.dtype, built: list[Engine]) -> Recipe:
     """An inverse conjugates its complex ends, and all between them is a forward transform."""
-    steps = []
+    steps: list[Recipe] = []
     for group, engine in zip(groups_of(request, len(shape)), built):
         is_last = len(steps) == len(built) - 1
         ends = Ends(

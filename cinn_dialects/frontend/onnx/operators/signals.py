@@ -91,7 +91,8 @@ def mel_weights(
     )
     if min(count, n, hertz) < 1 or not 0 <= limits[0] <= limits[1] < np.inf:
         raise ShapeError("MelWeightMatrix needs positive sizes, and edges that rise from 0 or more")
-    mels = np.linspace(*2595 * np.log10(1 + np.array(limits) / 700), count + 2, endpoint=False)
+    low, high = 2595 * np.log10(1 + np.array(limits) / 700)
+    mels = np.linspace(low, high, count + 2, endpoint=False)
     corners = (n + 1) * 700 * (10 ** (mels / 2595) - 1) // hertz
     k, left, peak, right = np.arange(n // 2 + 1)[:, None], corners[:-2], corners[1:-1], corners[2:]
     rising, falling = (
