@@ -26,6 +26,7 @@ def build(
     passes: Plugins | None = None,
     weights: Weights | None = None,
     valid_places: Sequence[Place] | None = None,
+    dynamic: bool | None = None,
 ) -> Any:
     """Compiles a function to a `Kernel` or a graph to a `Model`, for `backend` "c" or "numpy".
 
@@ -36,14 +37,18 @@ def build(
     as in `{"after-loops": [MyPass()]}`.
 
     A graph's `weights` are arrays by name, or a safetensors file. Its kernels are picked among
-    `valid_places`, of which the earlier are preferred.
+    `valid_places`, of which the earlier are preferred. Its first call compiles for that call's
+    shapes, and the first with others compiles once for all; `dynamic=True` starts with that build,
+    and `dynamic=False` compiles for each shape.
     """
     options: dict[str, Any] = {"backend": backend, "threads": threads, "sizes": sizes}
     options |= {"schedule": schedule, "target": target, "passes": passes}
+    if isinstance(program, Program):
+        program.refuse_plan()
     if isinstance(program, Program) and program.is_model:
         from cinn_dialects.model_driver import build_model, prepared
 
-        return build_model(prepared(program, weights, valid_places), options)
-    if weights is not None or valid_places is not None:
-        raise ArgumentError("weights and valid_places are for graphs, and this is a function")
+        return build_model(prepared(program, weights, valid_places), options, dynamic)
+    if weights is not None or valid_places is not None or dynamic is not None:
+        raise ArgumentError("weights, valid_places and dynamic are for graphs, and this is a function")
     return Lowering(program, **options).kernel()

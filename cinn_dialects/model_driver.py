@@ -8,13 +8,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from cinn_dialects import weight_files
 from cinn_dialects.backends.c.printer import joined
 from cinn_dialects.backends.signature import Signature
 from cinn_dialects.dialects import loops
 from cinn_dialects.dialects.attributes import NamesAttr
+from cinn_dialects.dialects.index import Index
 from cinn_dialects.dialects.places import Place
 from cinn_dialects.errors import ArgumentError, CinnError
 from cinn_dialects.linking import Linker
@@ -49,8 +48,10 @@ def prepared(
     return program
 
 
-def build_model(program: Program, options: Mapping[str, Any]) -> Model:
+def build_model(program: Program, options: Mapping[str, Any], dynamic: bool | None) -> Model:
     """`options` are those of `Lowering`."""
+    if dynamic not in (None, True, False):
+        raise ArgumentError(f"dynamic must be True, False or None, not {dynamic!r}")
     with program.quoting():
         weight_files.require_all(program.module)
     fixed = Lowering(program, **options).program
@@ -64,7 +65,15 @@ def build_model(program: Program, options: Mapping[str, Any]) -> Model:
             error.message += f", with {given}" if given else ""
             raise
 
-    return Model(declared_signature(fixed.function), build)
+    return Model(declared_signature(fixed.function), build, partial(_assumed, fixed), dynamic)
+
+
+def _assumed(program: Program) -> set[Index]:
+    """What must be at least 0 for a graph to have the shapes that it has with open sizes."""
+    from cinn_dialects.ops.instructs import requirements_of
+
+    graph = program.function
+    return {i for op in getattr(graph, "instructs", ()) for i in requirements_of(op)}
 
 
 def _numpy_entry(lowering: Lowering) -> Entry:
@@ -85,10 +94,8 @@ def native_entry(lowering: Lowering) -> Entry:
     module, rest, compiler, key = lowering.cacheable()
     target, weights_key = loops.target_of(module), cache.key_for(key, "weights")
     path: Path | None
-    if (found := cache.fetch(key)) and (stored := cache.fetch(weights_key)):
-        path, library, record = found
-        weights = native.aligned_bytes(stored[2]["bytes"])
-        weights[:] = np.frombuffer(stored[1], np.uint8, len(weights))
+    if (found := cache.fetch(key)) and (stored := cache.fetch(weights_key, native.aligned_bytes)):
+        (path, library, record), weights = found, stored[1]
     else:
         lowering.run(module, [step for step in rest if step.position < 0])
         linker = Linker(lowering, [step for step in rest if step.position >= 0], compiler)
@@ -99,7 +106,7 @@ def native_entry(lowering: Lowering) -> Entry:
             "source": joined(linker.sources),
             "entry": record_of(func),
         }
-        cache.store(weights_key, weights.data, {"bytes": len(weights)})
+        cache.store(weights_key, weights.data, {})
         path = cache.store(key, library, record)
     signature = Signature.from_json(record["signature"])
     run, pointer = native.load(library, path, signature), native.ffi.from_buffer(weights)

@@ -7,20 +7,15 @@ from typing import Any
 
 from cinn_dialects.backends.signature import Signature
 from cinn_dialects.cli.run import Run, duration, figure, say
+from cinn_dialects.dialects import mir
 from cinn_dialects.lang.expr import counted
 from cinn_dialects.lowering import declared_signature
 from cinn_dialects.runtime.entry import Timing
 from cinn_dialects.runtime.model import Model
 from cinn_dialects.weight_files import weights_in
 
-# The default for an open dimension: a batch, an image's channels, its side, and any other.
-_BATCH, _CHANNELS, _SIDE, _OTHER = 1, 3, 224, 32
-
-
-def _default_extent(axis: int, rank: int) -> int:
-    if axis == 0 and rank > 1:
-        return _BATCH
-    return _OTHER if rank != 4 else _CHANNELS if axis == 1 else _SIDE
+# The default for an open dimension that is an image's side, and for one that is no batch either.
+_SIDE, _OTHER = 224, 32
 
 
 def _bytes(count: int) -> str:
@@ -52,12 +47,9 @@ class ModelRun(Run):
         return declared_signature(self.program.function)
 
     def _default_sizes(self, known: dict[str, int]) -> dict[str, int]:
-        defaults: dict[str, int] = {}
-        for parameter in self.signature.inputs:
-            for axis, extent in enumerate(parameter.shape):
-                for name in extent.vars:
-                    defaults.setdefault(name, _default_extent(axis, len(parameter.shape)))
-        return {name: known.get(name, defaults.get(name, _OTHER)) for name in self.signature.sizes}
+        graph = self.program.function
+        usual = graph.usual_sizes(_SIDE, _OTHER) if isinstance(graph, mir.GraphOp) else {}
+        return {name: known.get(name, usual.get(name, _OTHER)) for name in self.signature.sizes}
 
     def _integer_limits(self) -> dict[str, int]:
         # 0 and 1 suit indices and masks alike.

@@ -47,7 +47,7 @@ from cinn_dialects.dialects.mir_attributes import (
     parse_value,
     value_text,
 )
-from cinn_dialects.dialects.places import BLOCKED, Place
+from cinn_dialects.dialects.places import BF16, BLOCKED, Place
 from cinn_dialects.dialects.scoping import invalid
 from cinn_dialects.dialects.weights import HoldsWeight
 
@@ -137,6 +137,15 @@ class GraphOp(FunctionOp):
             yield from [op] if isinstance(op, InstructOp) else []
             yield from map(Argument, op.results)
 
+    def usual_sizes(self, side: int, other: int) -> dict[str, int]:
+        """By where each stands in an input: a batch of 1, 3 channels, an image's side, or other."""
+        found: dict[str, int] = {}
+        for shape in (op.type.shape for op in self.inputs):
+            usual = (1, 3, side, side) if len(shape) == 4 else (1,) * (len(shape) > 1)
+            for extent, value in zip(shape, (*usual, *[other] * len(shape))):
+                found = dict.fromkeys(extent.vars, value) | found
+        return {name: found.get(name, other) for name in self.sizes.data}
+
     def fix_sizes(self, sizes: Mapping[str, int]) -> None:
         """`cinn-infer-shapes` then checks that the instructs can take these sizes."""
         values = {name: const(size) for name, size in sizes.items()}
@@ -172,7 +181,7 @@ class GraphOp(FunctionOp):
 
 def _verify_type(op: Operation, type: Type) -> None:
     place = type.place
-    if place and ("any" in (place.precision, place.layout) or place.layout == BLOCKED):
+    if place and (place.precision not in DTYPES or place.layout in ("any", BLOCKED)):
         invalid(op, f"needs an exact place for a tensor, not {place}")
     if not type.layout.fits(type.shape):
         invalid(op, f"has the layout {type.layout}, which {type} cannot have")
@@ -364,7 +373,7 @@ class InstructOp(IRDLOperation):
         if not 0 < len(self.results) == len(self.names.data):
             invalid(self, "needs a result, and a name for each")
         for name, place in self.valid_kernels:
-            if place.precision != "any" and not DTYPES[place.precision].is_float:
+            if place.precision not in ("any", BF16) and not DTYPES[place.precision].is_float:
                 invalid(self, f"has the kernel {name} {place}, whose precision is no float or any")
 
 

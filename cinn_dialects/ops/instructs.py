@@ -161,6 +161,15 @@ def function_of(
     )
 
 
+def requirements_of(op: mir.InstructOp) -> list[Index]:
+    """What must be at least 0, of the symbolic sizes, for an instruct to have its types."""
+    types = [mir.type_of(each) for each in op.operands]
+    if not callee_of(op.op_type, op.parent_op()):
+        return [inequality for inequality, _ in trace(op.op_type, types, op.settings).requirements]
+    refusals = (each for each in function_of(op).body.ops if isinstance(each, compute.RefuseOp))
+    return [-each.condition.data[0] - 1 for each in refusals]
+
+
 def infer(
     graph: Operation | None, op_type: str, types: Sequence[Type], attrs: Mapping[str, Any]
 ) -> tuple[str, dict[str, Value], list[Type]]:

@@ -12,6 +12,7 @@ import os
 import shutil
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
@@ -60,13 +61,16 @@ def _checksum(key: str, *parts: bytes | memoryview) -> bytes:
     return digest.digest()
 
 
-def fetch(key: str) -> tuple[Path, bytes, dict[str, Any]] | None:
+def fetch(
+    key: str, allocate: Callable[[int], Any] = bytearray
+) -> tuple[Path, Any, dict[str, Any]] | None:
     """An entry's file, its bytes and its record, if it is there and whole."""
     try:
-        data = (path := _path(key)).read_bytes()
+        with (path := _path(key)).open("rb") as file:
+            file.readinto(data := allocate(os.fstat(file.fileno()).st_size))
     except OSError:
         return None
-    body, checksum = memoryview(data)[:-_CHECKSUM_BYTES], data[-_CHECKSUM_BYTES:]
+    body, checksum = memoryview(data)[:-_CHECKSUM_BYTES], bytes(data[-_CHECKSUM_BYTES:])
     if _checksum(key, body) != checksum:
         return None
     with suppress(OSError):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from cinn_dialects.backends.signature import weight_offsets
 from cinn_dialects.dialects import loops
+from cinn_dialects.passes.loops.estimates import guesses_in
 from cinn_dialects.runtime.kernel import Kernel
 from cinn_dialects.runtime.native import aligned_bytes
 
@@ -36,13 +37,13 @@ class Entry:
     # The same kernel, made to call this before its first call and after each.
     ticking: Callable[[Callable[[], None]], Kernel]
 
-    def profile(self, inputs: Sequence[np.ndarray]) -> list[Timing]:
+    def profile(self, inputs: Sequence[np.ndarray], sizes: Mapping[str, int]) -> list[Timing]:
         runs: list[list[float]] = []
         kernel = self.ticking(lambda: runs[-1].append(time.perf_counter()))
         end = time.perf_counter() + _PROFILE_SECONDS
         while len(runs) < _FEWEST_RUNS or (len(runs) < _MOST_RUNS and time.perf_counter() < end):
             runs.append([])
-            kernel(*inputs)
+            kernel(*inputs, **sizes)
         times = map(statistics.median, np.diff(runs).T.tolist())
         return [
             Timing(function, result, each) for (function, result), each in zip(self.calls, times)
@@ -54,7 +55,8 @@ def record_of(func: loops.FuncOp) -> dict[str, Any]:
     calls = [
         (op.callee.data, op.outputs.data[0]) for op in func.body.ops if isinstance(op, loops.CallOp)
     ]
-    arena, peak = (func.attributes[name].data[0].const for name in ("workspace", "peak"))  # type: ignore[attr-defined]
+    guesses = guesses_in(func.get_toplevel_object())  # type: ignore[arg-type]
+    arena, peak = (func.attributes[name].data[0].evaluate(guesses) for name in ("workspace", "peak"))  # type: ignore[attr-defined]
     return {"calls": calls, "arena_bytes": arena, "peak_bytes": peak}
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from xdsl.dialects.builtin import DictionaryAttr, IntegerAttr, ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
@@ -20,6 +21,7 @@ from cinn_dialects.ops.instructs import Editor
 from cinn_dialects.passes.graph.editing import callees_of, drop_uncalled, is_view
 from cinn_dialects.passes.graph.kernels import schedule_of
 from cinn_dialects.passes.graph.outlining import Outliner
+from cinn_dialects.passes.loops.estimates import TYPICAL_SIZES, guesses_in
 from cinn_dialects.passes.rewriting import Pattern, PatternPass
 
 
@@ -120,6 +122,9 @@ class LowerGraph(Pattern[mir.GraphOp]):
 
     def rewrite(self, op: mir.GraphOp, rewriter: PatternRewriter) -> None:
         module, called = op.parent_op(), callees_of(op)
+        assert isinstance(module, ModuleOp)
+        if guesses := {name: IntegerAttr(size, 64) for name, size in guesses_in(module).items()}:
+            module.attributes[TYPICAL_SIZES] = DictionaryAttr(guesses)
         rewriter.replace(op, _entry(op))
         drop_uncalled(module, called)
 

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from types import MappingProxyType
 
+from xdsl.dialects.builtin import DictionaryAttr, IntegerAttr, ModuleOp
 from xdsl.ir import Block, Operation
 
 from cinn_dialects.dialects import loops
@@ -12,10 +16,32 @@ from cinn_dialects.dialects.index import Index
 
 # What a symbolic size is taken to be.
 TYPICAL_SIZE = 1000
+# The module attribute that has other guesses, for the functions that a graph has become.
+TYPICAL_SIZES = "loops.typical_sizes"
+_IMAGE_SIDE, _SEQUENCE = 512, 128
+_guesses: ContextVar[Mapping[str, int]] = ContextVar("typical sizes", default=MappingProxyType({}))
 
 
 def typical(index: Index, values: dict[str, int] | None = None) -> int:
-    return index.evaluate(defaultdict(lambda: TYPICAL_SIZE, values or {}))
+    return index.evaluate(defaultdict(lambda: TYPICAL_SIZE, {**_guesses.get(), **(values or {})}))
+
+
+def guesses_in(module: ModuleOp) -> dict[str, int]:
+    for graph in (op for op in module.ops if op.name == "mir.graph"):
+        return graph.usual_sizes(_IMAGE_SIDE, _SEQUENCE)  # type: ignore[attr-defined,no-any-return]
+    saved = module.attributes.get(TYPICAL_SIZES)
+    pairs = saved.data.items() if isinstance(saved, DictionaryAttr) else ()
+    return {name: each.value.data for name, each in pairs if isinstance(each, IntegerAttr)}
+
+
+@contextmanager
+def guessing(module: ModuleOp) -> Iterator[None]:
+    """Makes `typical` go by a module's guesses."""
+    token = _guesses.set(guesses_in(module))
+    try:
+        yield
+    finally:
+        _guesses.reset(token)
 
 
 def enclosing_loops(op: Operation) -> list[loops.ForOp]:
