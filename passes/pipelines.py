@@ -29,6 +29,7 @@ _PASSES = {
     "cinn-merge-common": "graph.merge_common:MergeCommonPass",
     "cinn-recognise": "graph.recognise:RecognisePass",
     "cinn-fold-scales": "graph.fold_scales:FoldScalesPass",
+    "cinn-graph-apply-tuning": "tuned.replay:ApplyGraphTuningPass",
     "cinn-pick-kernels": "graph.pick_kernels:PickKernelsPass",
     "cinn-infer-places": "graph.places:InferPlacesPass",
     "cinn-insert-casts": "graph.places:InsertCastsPass",
@@ -74,6 +75,7 @@ GRAPH_PIPELINE = (
     "cinn-recognise",
     # After recognising, which needs each formula's constants where they were written.
     "cinn-fold-scales",
+    "cinn-graph-apply-tuning",
     "cinn-pick-kernels",
     "cinn-infer-places",
     "cinn-insert-casts",

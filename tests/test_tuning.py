@@ -164,10 +164,26 @@ def test_given_sizes_tune_both_the_open_function_and_the_fixed_one():
 def test_a_tuned_model_gives_the_same_answers():
     program, x = cinn.load(EXAMPLES / "block.cinn"), randn(2, 1, 56, 56)
     expected = (before := cinn.build(program))(x)
-    assert tune(program, Pretending(3), sizes={"N": 2}).speedup > 1
+    report = tune(program, Pretending(3), sizes={"N": 2})
+    assert report.speedup > 1
     for result, wanted in zip((after := cinn.build(program))(x), expected):
         assert_close(result, wanted)
     assert after.source != before.source
+
+
+def test_another_layout_can_win_for_a_whole_graph():
+    def model(name):
+        net = cinn.NetBuilder(name)
+        x = net.create_input("float32", [1, 32, 9, 9], name)
+        return net.build([net.relu(net.conv2d(x, net.constant(randn(32, 32, 3, 3), name * 2)))])
+
+    x, before = randn(1, 32, 9, 9), cinn.build(model("a"))
+    graph = tune(model("a"), Pretending(1)).graph
+    assert "graph.layout" in graph.changes and graph.after < graph.before
+    assert jobs.measure(graph.task, graph.search.default.text, graph.search.best, 1.0) > 0
+    after = cinn.build(model("b"))
+    assert after.source.count("for (") != before.source.count("for (")
+    assert_close(after(x), before(x), 1e-4)
 
 
 def test_a_tuned_plan_has_another_tree():

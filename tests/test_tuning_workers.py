@@ -3,6 +3,7 @@
 import signal
 import subprocess
 import sys
+import threading
 import time
 
 import pytest
@@ -79,7 +80,7 @@ def test_two_tuners_share_a_database_and_ctrl_c_keeps_what_they_found(database, 
         "from cinn_dialects.cli.main import main; exit(main())",
         "tune",
     ]
-    options = "--seconds 600 --threads 1 --no-cost-model -o".split()
+    options = ["--seconds", "600", "--threads", "1", "--no-cost-model", "-o"]
     tuners = [
         subprocess.Popen(
             [*command, f"{name}.cinn", *options, f"best_{name}.cinn"],
@@ -106,7 +107,7 @@ def test_two_tuners_share_a_database_and_ctrl_c_keeps_what_they_found(database, 
 
 def test_the_command_draws_its_curve(tmp_path, capsys):
     (tmp_path / "copy.cinn").write_text("func f(X: f32[8]) -> Y { Y[i: 8] = X[i] }")
-    assert main("tune copy.cinn --seconds 600 --plot curve.svg -o -".split()) == 0
+    assert main(["tune", "copy.cinn", "--seconds", "600", "--plot", "curve.svg", "-o", "-"]) == 0
     out, err = capsys.readouterr()
     assert "schedule f {" in out and "speed-up" in err
     assert "seconds of tuning" in (tmp_path / "curve.svg").read_text()
@@ -133,29 +134,44 @@ def test_a_missing_extra_gives_the_install_command(monkeypatch):
         DaskExecutor(None)
 
 
-def test_tuning_outlives_a_lost_dask_worker(database):
+@pytest.fixture
+def cluster():
+    """A scheduler's address, and two workers' processes by name. No nanny restarts them."""
     from distributed import Client, LocalCluster
 
-    def kill_the_busy_worker():
-        [address] = executor._used & client.nthreads().keys()
-        [nanny] = [each for each in cluster.workers.values() if each.worker_address == address]
-        nanny.status = type(nanny.status).closing  # or it would start another
-        nanny.process.process._process.kill()
+    here = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=0, **here) as local, Client(local) as client:
+        command = [sys.executable, "-m", "distributed.cli.dask_worker", local.scheduler_address]
+        command += ["--no-nanny", "--no-dashboard", "--nthreads=1", "--local-directory=."]
+        command += [f"--{name.replace('_', '-')}={value}" for name, value in here.items()]
+        workers = {name: subprocess.Popen([*command, f"--name={name}"]) for name in "ab"}
+        try:
+            client.wait_for_workers(2, timeout=120)
+            yield client, workers
+        finally:
+            for each in workers.values():
+                each.kill(), each.wait()
+
+
+def test_tuning_outlives_a_lost_dask_worker(database, cluster):
+    (client, workers), lost = cluster, []
 
     def is_done(report):
         if report.tasks[0].search and not lost:
-            lost.append(kill_the_busy_worker())
+            [address] = executor._used
+            lost.append(workers[client.scheduler_info()["workers"][address]["name"]])
+            # It hangs with the next job in its hands, and then dies.
+            lost[0].send_signal(signal.SIGSTOP)
+            threading.Timer(0.5, lost[0].kill).start()
         return report.measured > 0
 
-    lost, here = [], {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with (
-        LocalCluster(n_workers=2, threads_per_worker=1, **here) as cluster,
-        Client(cluster) as client,
-        DaskExecutor(cluster.scheduler_address) as executor,
-    ):
+    with DaskExecutor(client.scheduler.address) as executor:
         report = tune_until(is_done, executor)
-        assert lost and len(executor._used) == 2 and not report.tasks[0].failures
+        assert lost[0].wait() == -signal.SIGKILL and not report.tasks[0].failures
         assert {each.cpu for each in database.records()} == {executor.machine.cpu}
-        kill_the_busy_worker()
+        for each in workers.values():
+            each.kill()
         with pytest.raises(ClusterError, match="the cluster has lost every worker"):
             tune_until(is_done, executor)
+    with pytest.raises(ClusterError, match="has no worker that can tune"):
+        DaskExecutor(client)

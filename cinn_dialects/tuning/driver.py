@@ -14,6 +14,7 @@ from cinn_dialects import fft
 from cinn_dialects.dialects.places import Place
 from cinn_dialects.errors import ArgumentError, CinnError
 from cinn_dialects.model_driver import Weights, prepared
+from cinn_dialects.passes.tuned.canonical import Tunable
 from cinn_dialects.program import Program
 from cinn_dialects.runtime.toolchain import Compiler
 from cinn_dialects.target import Target
@@ -22,9 +23,12 @@ from cinn_dialects.tuning.executors import Executor, LocalExecutor
 from cinn_dialects.tuning.pool import LATE
 from cinn_dialects.tuning.report import Report, TaskReport
 from cinn_dialects.tuning.task_scheduler import TaskScheduler, check_strategy
-from cinn_dialects.tuning.tasks import Machine, tasks_of
+from cinn_dialects.tuning.tasks import Machine, Task, graph_task_of, tasks_of
 from cinn_dialects.tuning.tuner import Tuner
 from cinn_dialects.tuning_db import Database
+
+# A model's layouts and formulas get this share of the budget, if it pays for building them all.
+_FOR_THE_GRAPH, _SECONDS_FOR_A_KERNEL = 0.3, 1.0
 
 
 def tune(
@@ -82,10 +86,16 @@ def tune(
                 "this program has nothing to tune",
                 help="a function with a schedule runs exactly that. Remove it to tune.",
             )
-        report = Report([TaskReport(task, func) for task, func in tasks.items()])
-        tuner = Tuner(report, executor, model, seed, (start, start + seconds), progress)
+        report = _report_of(tasks)
         try:
-            tuner.run(strategy, config)
+            span = start, start + seconds * _FOR_THE_GRAPH
+            if len(tasks) * _SECONDS_FOR_A_KERNEL / executor.width < seconds * _FOR_THE_GRAPH:
+                graph = _tune_graph(programs[0], sizes, machine, executor, seed, span)
+                # Other kernels may have won, and then those are the ones to tune.
+                report = _report_of(tasks_of(programs[0], sizes, machine)) if graph else report
+                report.graph = graph
+            span = start, start + seconds
+            Tuner(report, executor, model, seed, span, progress).run(strategy, config)
         except KeyboardInterrupt:
             report.interrupted = True
     report.seconds = time.monotonic() - start
@@ -96,6 +106,26 @@ def tune(
     ):
         raise CinnError(f"cannot tune {report.tasks[0].task.name}: {report.tasks[0].skipped}")
     return report
+
+
+def _report_of(tasks: Mapping[Task, Tunable]) -> Report:
+    return Report([TaskReport(task, func) for task, func in tasks.items()])
+
+
+def _tune_graph(
+    program: Program,
+    sizes: Mapping[str, int] | None,
+    machine: Machine,
+    executor: Executor,
+    seed: int,
+    span: tuple[float, float],
+) -> TaskReport | None:
+    """Only once for a model, because other kernels would waste what was found for the first."""
+    report = _report_of(graph_task_of(program, sizes, machine))
+    if not report.tasks or Database().records(report.tasks[0].task.key):
+        return None
+    Tuner(report, executor, None, seed, span, None).run("round_robin", None)
+    return report.tasks[0] if report.measured else None
 
 
 def check_budget(seconds: Any) -> None:

@@ -13,6 +13,10 @@ from cinn_dialects import survey
 from cinn_dialects.dialects import compute
 from cinn_dialects.dialects.dtypes import F64
 from cinn_dialects.dialects.fft import PlanOp
+from cinn_dialects.dialects.mir import GraphOp
+from cinn_dialects.dialects.mir_attributes import Kernel as Pick
+from cinn_dialects.dialects.mir_attributes import KernelsAttr
+from cinn_dialects.dialects.places import Place
 from cinn_dialects.dialects.schedule import sequence_of
 from cinn_dialects.errors import BoundsError, CinnError
 from cinn_dialects.fft.transform import Factors
@@ -22,8 +26,8 @@ from cinn_dialects.parser.printer import print_cinn
 from cinn_dialects.passes.choices import Decision, choosing
 from cinn_dialects.passes.pipelines import run_passes
 from cinn_dialects.passes.schedule.apply import LoopTree
-from cinn_dialects.passes.tuned.canonical import canonical_text
-from cinn_dialects.passes.tuned.transplant import grown
+from cinn_dialects.passes.tuned.transplant import decided
+from cinn_dialects.program import Program
 from cinn_dialects.random_inputs import SHRINKS, random_input
 from cinn_dialects.runtime import native
 from cinn_dialects.runtime.kernel import Kernel
@@ -32,6 +36,8 @@ from cinn_dialects.tuning.tasks import Task
 
 # Relative to an element and the mean element, which leaves room for reordered sums.
 _TOLERANCES = {"f32": 1e-3, "f64": 1e-9}
+# The integers that a whole model is given stay below this, since they may index anything.
+_FEW_INDICES = 2
 
 
 class Sketch(NamedTuple):
@@ -46,14 +52,21 @@ class Sketch(NamedTuple):
 @lru_cache(maxsize=64)
 def _unscheduled(task: Task) -> ModuleOp:
     lowering = Lowering(task.program(), target=task.machine.target)
-    return lowering.program.module if task.is_plan else lowering.module_at("cinn-check-bounds")
+    return (
+        lowering.program.module
+        if task.is_plan or task.graph
+        else lowering.module_at("cinn-check-bounds")
+    )
 
 
 def sketch(task: Task, wishes: Mapping[str, str]) -> Sketch:
-    func = (module := _unscheduled(task).clone()).body.block.first_op
+    func = (module := _unscheduled(task).clone()).body.block.last_op
+    if task.graph:
+        [func] = (op for op in module.ops if isinstance(op, GraphOp))
     with choosing(wishes) as trace:
-        if isinstance(func, PlanOp):
-            text, figures = canonical_text(tree := grown(func)), features.of_plan(tree)
+        if isinstance(func, PlanOp | GraphOp):
+            copy, text = decided(func)
+            figures = features.of_plan(copy) if task.is_plan else []
         else:
             assert isinstance(func, compute.FuncOp)
             run_passes(module, ["cinn-auto-schedule"])
@@ -78,9 +91,21 @@ def _features(task: Task, text: str, func: compute.FuncOp) -> list[float]:
 
 @lru_cache(maxsize=64)
 def _kernel(task: Task, text: str) -> Kernel:
+    if task.graph:
+        return _model(task, text)
     schedule = "auto" if text else "none"
     lowering = Lowering(task.program(text), schedule=schedule, target=task.machine.target)
     return native_entry(lowering).kernel if task.is_plan else lowering.kernel()
+
+
+def _model(task: Task, text: str) -> Kernel:
+    program = Program(_unscheduled(task).clone())
+    graph = program.function
+    assert isinstance(graph, GraphOp)
+    for op, line in zip(graph.instructs, text.splitlines(), strict=True):
+        name, place = line.rsplit(" ", 1)
+        op.kernels = KernelsAttr((Pick(name, Place.parse(place)),))
+    return native_entry(Lowering(program, target=task.machine.target)).kernel
 
 
 def build(task: Task, text: str) -> None:
@@ -117,7 +142,10 @@ class _Bench:
 
     def _draw(self, kernel: Kernel, shrink: Callable[[int], int]) -> list[np.ndarray]:
         task, inputs = self.task, []
-        limits = {} if task.is_plan else survey.subscript_limits(task.program().loops, self.sizes)
+        if task.is_plan or task.graph:
+            limits = {each.name: _FEW_INDICES for each in kernel.signature.inputs}
+        else:
+            limits = survey.subscript_limits(task.program().loops, self.sizes)
         for number, each in enumerate(kernel.signature.inputs):
             shape = [extent.evaluate(self.sizes) for extent in each.shape]
             limit = shrink(limits[each.name]) if each.name in limits else None

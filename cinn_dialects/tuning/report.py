@@ -12,13 +12,12 @@ from typing import TYPE_CHECKING
 
 from xdsl.dialects.builtin import ModuleOp
 
-from cinn_dialects.dialects import loops
 from cinn_dialects.display import as_html, duration
 from cinn_dialects.errors import ArgumentError, CinnError
 from cinn_dialects.frontend.importing import needing_extra
 from cinn_dialects.parser.printer import print_cinn
 from cinn_dialects.passes.tuned.canonical import Tunable
-from cinn_dialects.passes.tuned.transplant import transplant
+from cinn_dialects.passes.tuned.transplant import isolated, transplant
 from cinn_dialects.tuning.search import Search
 from cinn_dialects.tuning.tasks import Task
 from cinn_dialects.tuning_db import Record
@@ -72,10 +71,11 @@ class TaskReport:
         return True
 
     def _with(self, record: Record | None) -> ModuleOp:
-        module = ModuleOp([func := self.function.clone()])
-        module.attributes[loops.TargetAttr.name] = loops.TargetAttr(self.task.machine.target)
+        func = isolated(self.function)
         if record:
             transplant(func, self.task.source, record.text, record.wishes)
+        module = func.get_toplevel_object()
+        assert isinstance(module, ModuleOp)
         return module
 
 
@@ -86,10 +86,13 @@ class Report:
     interrupted: bool = False
     # The seconds since the start, and the best total time by then.
     history: list[tuple[float, float]] = field(default_factory=list)
+    # The choice among a model's layouts and formulas, if this run made it before its `tasks`.
+    graph: TaskReport | None = None
 
     @property
     def before(self) -> float:
-        return sum(each.before * each.task.calls for each in self.tasks)
+        ratio = self.graph.search.ratio if self.graph and self.graph.search else 1.0
+        return sum(each.before * each.task.calls for each in self.tasks) / ratio
 
     @property
     def after(self) -> float:
@@ -116,7 +119,8 @@ class Report:
         table.add_column("task", overflow="fold")
         for title in ("calls", "measured", "failed", "before", "after", "speed-up"):
             table.add_column(title, justify="right")
-        for each in sorted(self.tasks, key=lambda each: -each.before * each.task.calls)[:most]:
+        heaviest = sorted(self.tasks, key=lambda each: -each.before * each.task.calls)[:most]
+        for each in filter(None, [self.graph, *heaviest]):
             counts = map(str, (each.task.calls, each.measured, each.failures.total()))
             times = _times(each.before, each.after) if each.search else [Text(each.skipped)]
             table.add_row(Text(each.task.name), *counts, *times)

@@ -5,16 +5,20 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from math import prod
 from typing import NamedTuple
 
+import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from cinn_dialects import survey
 from cinn_dialects.dialects import compute, loops
 from cinn_dialects.dialects.fft import BATCH, PlanOp
+from cinn_dialects.dialects.mir import GraphOp, WeightOp
 from cinn_dialects.errors import ArgumentError, suggest
 from cinn_dialects.lowering import Lowering
 from cinn_dialects.parser.mlir import parse_mlir
+from cinn_dialects.passes.pipelines import GRAPH_PIPELINE
 from cinn_dialects.passes.tuned import canonical
 from cinn_dialects.passes.tuned.canonical import Tunable
 from cinn_dialects.program import Program, parse
@@ -46,6 +50,8 @@ class Task:
     machine: Machine
     is_plan: bool = False
     calls: int = 1
+    # For the choice of a whole graph's kernels: its IR, which has no weights.
+    graph: str = ""
 
     @property
     def key(self) -> str:
@@ -57,6 +63,8 @@ class Task:
 
     def program(self, text: str = "") -> Program:
         """The canonical function with a schedule, or the canonical plan as a tree."""
+        if self.graph:
+            return _with_random_weights(parse_mlir(self.graph, self.name))
         if self.is_plan:
             return Program(parse_mlir(text or self.source, self.name))
         return parse(self.source + text, self.name)
@@ -85,6 +93,32 @@ def tasks_of(
                 task = replace(first, calls=first.calls + task.calls)
             found[task.key] = task, func
     return dict(found.values())
+
+
+def graph_task_of(
+    program: Program, sizes: Mapping[str, int] | None, machine: Machine
+) -> dict[Task, Tunable]:
+    """The choice among a model's layouts and formulas, unless that is made or it is no model."""
+    if len(program.entry_points) != 1 or not canonical.is_open(program.function):
+        return {}
+    if not isinstance(program.function, GraphOp):
+        return {}
+    before = GRAPH_PIPELINE[GRAPH_PIPELINE.index("cinn-graph-apply-tuning") - 1]
+    module = Lowering(program, sizes=sizes, target=machine.target).module_at(before)
+    [graph] = (op for op in module.ops if isinstance(op, GraphOp))
+    source = canonical.canonical_text(graph)
+    return {Task(program.name, source, (), machine, graph=str(module)): graph}
+
+
+def _with_random_weights(module: ModuleOp) -> Program:
+    """Floats are positive and keep a layer's mean, so nothing overflows. Integers are indices."""
+    generator = np.random.default_rng(0)
+    for op in (op for op in module.walk() if isinstance(op, WeightOp) and op.array is None):
+        _, dtype, extents = op.declared_weight()
+        shape = [extent.const for extent in extents]
+        scale = 2 / max(prod(shape[1:]), 1) if dtype.is_float else 0
+        op.hold(np.asarray(generator.random(shape, np.float32) * scale, dtype.numpy))
+    return Program(module)
 
 
 def _tasks_in(

@@ -103,7 +103,6 @@ class Tuner:
                 search.best, search.ratio = winner.text, winner.ratio
                 break
         search.resume(own)
-        search.fought |= {*search.records} - {search.best}
         for record in search.records.values() if self.model else ():
             self.model.learn(record)  # type: ignore[union-attr]
 

@@ -19,6 +19,7 @@ from cinn_dialects.dialects.attributes import NamesAttr, location_of
 from cinn_dialects.dialects.mir_attributes import Kernel, KernelsAttr, Type
 from cinn_dialects.dialects.places import BLOCKED, Place
 from cinn_dialects.errors import ArgumentError, located
+from cinn_dialects.passes.choices import choose
 from cinn_dialects.passes.graph.editing import is_view, meaning_of, operator_of
 from cinn_dialects.passes.graph.kernels import (
     Interface,
@@ -81,6 +82,15 @@ def _choices(op: mir.InstructOp, valid: Sequence[Place], target: Target) -> list
             cycles = cycles_of(func, target)
         choices.append(_Choice(kernel, interface, cycles * _PREFERENCE**rank))
     return choices
+
+
+def _wished(op: mir.InstructOp, choices: list[_Choice]) -> list[_Choice]:
+    """A tuner may insist on one layout wherever it is on offer, and on an operator's formula."""
+    layout = choose("graph", "layout", "cheapest", lambda: _LAYOUTS)
+    choices = [each for each in choices if each.kernel.place.layout == layout] or choices
+    names = formulas_of(op)
+    formula = choose(op.op_type, "formula", "cheapest", lambda: names if len(names) > 1 else ())
+    return [each for each in choices if each.kernel.name == formula] or choices
 
 
 def _conversion(value: SSAValue, given: Type, wanted: Type) -> float:
@@ -153,7 +163,7 @@ class PickKernels(Pattern[mir.GraphOp]):
         for each in op.instructs:
             if (key := (meaning_of(each), *map(is_weight, each.operands))) not in alike:
                 with located(location_of(each)):
-                    alike[key] = _choices(each, valid, target)
+                    alike[key] = _wished(each, _choices(each, valid, target))
             choices[each] = alike[key]
         _pick(op, choices)
 

@@ -16,16 +16,22 @@ from cinn_dialects.dialects import compute
 from cinn_dialects.dialects.attributes import AxesAttr, Axis, NameAttr, NamesAttr, map_indices
 from cinn_dialects.dialects.fft import PlanOp
 from cinn_dialects.dialects.index import Index, var
+from cinn_dialects.dialects.mir import GraphOp
 from cinn_dialects.dialects.schedule import sequence_of
 from cinn_dialects.parser.printer import print_cinn
+from cinn_dialects.passes.pipelines import VALID_PLACES
 from cinn_dialects.target import Target
 
 NAME = "task"
-Tunable = compute.FuncOp | PlanOp
+Tunable = compute.FuncOp | PlanOp | GraphOp
+# The properties of a graph's ops that do not decide how quick a kernel is.
+_NO_STRUCTURE = ("names", "tensor", "contents")
 
 
 def is_open(op: object) -> TypeGuard[Tunable]:
-    """Whether it is a function without a schedule, or a plan whose tree is not grown yet."""
+    """Whether it is a function, a plan or a graph with no schedule, tree or kernels yet."""
+    if isinstance(op, GraphOp):
+        return not any(each.kernels for each in op.instructs)
     if isinstance(op, PlanOp):
         return not op.root.children and not op.root["radices"]
     return isinstance(op, compute.FuncOp) and sequence_of(op) is None
@@ -42,6 +48,8 @@ def tensor_names(func: compute.FuncOp) -> dict[str, str]:
 
 
 def canonical_text(func: Tunable) -> str:
+    if isinstance(func, GraphOp):
+        return _outline(func)
     copy = func.clone()
     copy.sym_name = StringAttr(NAME)
     if isinstance(copy, PlanOp):
@@ -57,6 +65,18 @@ def canonical_text(func: Tunable) -> str:
             op.buffer = buffers.setdefault(op.buffer, StringAttr(f"b{len(buffers)}"))
     _rename_variables(copy.body.block, {old: var(new) for old, new in sizes.items()}, _numbering())
     return print_cinn(ModuleOp([copy]))
+
+
+def _outline(graph: GraphOp) -> str:
+    numbers = {value: n for n, value in enumerate(v for op in graph.body.ops for v in op.results)}
+    lines = [str(graph.attributes.get(VALID_PLACES))]
+    for op in graph.body.ops:
+        settings = [
+            str(v) for name, v in sorted(op.properties.items()) if name not in _NO_STRUCTURE
+        ]
+        operands = [numbers[value] for value in op.operands]
+        lines.append(f"{op.name} {settings} {operands} {[*map(str, op.result_types)]}")
+    return "\n".join(lines)
 
 
 def _numbering() -> Callable[[str], str]:

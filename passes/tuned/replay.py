@@ -36,3 +36,11 @@ class ApplyPlanTuningPass(ApplyTuningPass):
 
     name = "cinn-fft-apply-tuning"
     MATCHES: ClassVar[str] = "fft.plan"
+
+
+@dataclass(frozen=True)
+class ApplyGraphTuningPass(ApplyTuningPass):
+    """Gives a graph's instructs the kernels that `cinn tune` found, if they are still on offer."""
+
+    name = "cinn-graph-apply-tuning"
+    MATCHES: ClassVar[str] = "mir.graph"

@@ -1,4 +1,4 @@
-"""Gives a function or a plan what a record holds for its canonical twin, if that still applies."""
+"""Gives a function, plan or graph what is recorded for its canonical twin, if it still applies."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 from cinn_dialects.dialects import compute, loops
 from cinn_dialects.dialects.attributes import location_of
 from cinn_dialects.dialects.fft import PlanOp
+from cinn_dialects.dialects.mir import GraphOp
 from cinn_dialects.dialects.schedule import PrimitiveOp, SequenceOp, sequence_of
 from cinn_dialects.errors import CinnError, ScheduleError
 from cinn_dialects.locations import writing_at
@@ -38,7 +39,7 @@ def replay(func: Tunable, snapshot: Snapshot) -> None:
 
 def transplant(func: Tunable, source: str, text: str, wishes: Mapping[str, str]) -> None:
     """Raises, and leaves the function as it was, if the text does not apply."""
-    if isinstance(func, PlanOp):
+    if isinstance(func, PlanOp | GraphOp):
         return _graft(func, text, wishes)
     twin, *others = parse_cinn(source + text, "<record>").ops
     if not isinstance(twin, compute.FuncOp) or others not in ([], [sequence_of(twin)]):
@@ -90,21 +91,37 @@ def _translated(op: PrimitiveOp, theirs: Plan, ours: Plan) -> tuple[str, list[An
     return tensors[op.stage.data], arguments
 
 
-def grown(plan: PlanOp) -> PlanOp:
-    """A copy of a plan with its tree decided."""
-    module = ModuleOp(
-        [copy := plan.clone()], {loops.TargetAttr.name: loops.TargetAttr(loops.target_of(plan))}
-    )
-    run_passes(module, ["cinn-fft-decide"])
+def isolated(func: Tunable) -> Tunable:
+    """A copy in a module of its own, with the functions that a graph may call."""
+    module = func.get_toplevel_object()
+    assert isinstance(module, ModuleOp)
+    others = [op.clone() for op in module.ops if op is not func and isinstance(func, GraphOp)]
+    ModuleOp([*others, copy := func.clone()], module.attributes)
     return copy
 
 
-def _graft(plan: PlanOp, text: str, wishes: Mapping[str, str]) -> None:
-    """A tree is known to be the right transform if the planner's own rules still grow it."""
+def decided(func: PlanOp | GraphOp) -> tuple[Any, str]:
+    """A copy of a plan with its tree, or of a graph with its kernels, and those as text."""
+    module = (copy := isolated(func)).get_toplevel_object()
+    assert isinstance(module, ModuleOp)
+    if isinstance(copy, GraphOp):
+        run_passes(module, ["cinn-pick-kernels"])
+        picks = (op.valid_kernels[0] for op in copy.instructs)
+        return copy, "".join(f"{each.name} {each.place}\n" for each in picks)
+    run_passes(module, ["cinn-fft-decide"])
+    copy.verify()
+    return copy, canonical_text(copy)
+
+
+def _graft(func: PlanOp | GraphOp, text: str, wishes: Mapping[str, str]) -> None:
+    """A tree or a set of kernels is known to be right if the rules can still arrive at it."""
     with choosing(wishes):
-        tree = grown(plan)
-    tree.verify()
-    if canonical_text(tree) != text:
-        raise ScheduleError("the planner no longer grows this tree")
-    erase(plan.root)
-    move_ops(tree.body.block, plan.body.block)
+        copy, reached = decided(func)
+    if reached != text:
+        raise ScheduleError("the rules no longer offer what was recorded")
+    if isinstance(func, GraphOp):
+        for op, twin in zip(func.instructs, copy.instructs):
+            op.kernels = twin.kernels
+    else:
+        erase(func.root)
+        move_ops(copy.body.block, func.body.block)
