@@ -72,7 +72,7 @@ def schema_of(domain: str, op_type: str, opset: int) -> Schema:
     attributes, optional = schema.attributes, defs.OpSchema.FormalParameterOption.Optional
     return Schema(
         schema,
-        {name: each.type.value for name, each in attributes.items()},
+        {name: int(each.type) for name, each in attributes.items()},  # type: ignore[call-overload]
         [name for name, each in attributes.items() if each.required],
         {name: each.default_value for name, each in attributes.items() if each.default_value.type},
         {number for number, each in enumerate(schema.inputs) if each.option == optional},
