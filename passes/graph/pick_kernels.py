@@ -23,6 +23,7 @@ from cinn_dialects.dialects.places import BF16, BLOCKED, Place
 from cinn_dialects.errors import ArgumentError, located
 from cinn_dialects.ops.instructs import function_of
 from cinn_dialects.ops.registry import DIRECT, UnsuitableError
+from cinn_dialects.passes.choices import choose
 from cinn_dialects.passes.graph.editing import is_view, meaning_of, operator_of
 from cinn_dialects.passes.graph.hoisting import hoist
 from cinn_dialects.passes.graph.kernels import (
@@ -112,6 +113,15 @@ def _cycles(op: mir.InstructOp, kernel: Kernel, interface: Interface, target: Ta
     return cycles_of(func, target) + streamed * _WEIGHT
 
 
+def _wished(op: mir.InstructOp, choices: list[_Choice]) -> list[_Choice]:
+    """A tuner may insist on one layout wherever it is on offer, and on an operator's formula."""
+    layout = choose("graph", "layout", "cheapest", lambda: _LAYOUTS)
+    choices = [each for each in choices if each.kernel.place.layout == layout] or choices
+    names = formulas_of(op)
+    formula = choose(op.op_type, "formula", "cheapest", lambda: names if len(names) > 1 else ())
+    return [each for each in choices if each.kernel.name == formula] or choices
+
+
 def _conversion(value: SSAValue, given: Type, wanted: Type) -> float:
     is_constant = is_weight(value) or operator_of(value.owner) == "full"
     if given.place == wanted.place or is_constant:
@@ -182,7 +192,7 @@ class PickKernels(Pattern[mir.GraphOp]):
         for each in op.instructs:
             if (key := (meaning_of(each), *map(is_weight, each.operands))) not in alike:
                 with located(location_of(each)):
-                    alike[key] = _choices(each, valid, target)
+                    alike[key] = _wished(each, _choices(each, valid, target))
             choices[each] = alike[key]
         _pick(op, choices)
 
