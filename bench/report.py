@@ -40,6 +40,12 @@ def _speed_ups(times: Mapping[str, float], baseline: Mapping[str, float]) -> dic
     return {name: baseline[name] / seconds for name, seconds in times.items() if name in baseline}
 
 
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    for name, *cells in rows:
+        print(name.ljust(widths[0]), *map(str.rjust, cells, widths[1:]), sep="  ")
+
+
 def report(cases: Sequence[Case], results: Results, peak: float) -> None:
     ours, first = results.figures(results.ours), results.figures(results.ours, "first")
     peers = (each for each in results.by_engine if not each.startswith(("cinn", "halide")))
@@ -71,9 +77,7 @@ def report(cases: Sequence[Case], results: Results, peak: float) -> None:
 
     rows = [["case", *columns]]
     rows += [[c.name, *(column.get(c.name, "-") for column in columns.values())] for c in cases]
-    widths = [max(map(len, column)) for column in zip(*rows)]
-    for name, *cells in rows:
-        print(name.ljust(widths[0]), *map(str.rjust, cells, widths[1:]), sep="  ")
+    print_table(rows)
     print()
     _summarise(ratios, first, peak)
     for engine, by_case in results.by_engine.items():

@@ -50,5 +50,7 @@ def build(
 
         return build_model(prepared(program, weights, valid_places), options, dynamic)
     if weights is not None or valid_places is not None or dynamic is not None:
-        raise ArgumentError("weights, valid_places and dynamic are for graphs, and this is a function")
+        raise ArgumentError(
+            "weights, valid_places and dynamic are for graphs, and this is a function"
+        )
     return Lowering(program, **options).kernel()

@@ -69,7 +69,9 @@ class Dot:
 
     def _unpack(self, build: Builder, word: SSAValue, dtype: DType) -> list[SSAValue]:
         if dtype is not F32:
-            return [build.cast(_shifted_right(build, word, 8 * n), dtype) for n in range(self.terms)]
+            return [
+                build.cast(_shifted_right(build, word, 8 * n), dtype) for n in range(self.terms)
+            ]
         bits = build.bitcast(word, I32)
         halves = _shifted_left(build, bits, 16), _masked(build, bits, _UPPER_HALF)
         return [build.bitcast(half, F32) for half in halves]
@@ -114,7 +116,19 @@ def rounded_product(build: Builder, a: SSAValue, b: SSAValue) -> SSAValue:
 DOTS = {
     dot.name: dot
     for dot in (
-        Dot("dot_u8_i8", (U8, I8), 4, _widened_product, "i32(a) * i32(b), for a u8 and an i8 element"),
-        Dot("dot_bf16", (F32, F32), 2, rounded_product, "round_bf16(a) * round_bf16(b), for two elements"),
+        Dot(
+            "dot_u8_i8",
+            (U8, I8),
+            4,
+            _widened_product,
+            "i32(a) * i32(b), for a u8 and an i8 element",
+        ),
+        Dot(
+            "dot_bf16",
+            (F32, F32),
+            2,
+            rounded_product,
+            "round_bf16(a) * round_bf16(b), for two elements",
+        ),
     )
 }

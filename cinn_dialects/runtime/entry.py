@@ -56,7 +56,9 @@ def record_of(func: loops.FuncOp) -> dict[str, Any]:
         (op.callee.data, op.outputs.data[0]) for op in func.body.ops if isinstance(op, loops.CallOp)
     ]
     guesses = guesses_in(func.get_toplevel_object())  # type: ignore[arg-type]
-    arena, peak = (func.attributes[name].data[0].evaluate(guesses) for name in ("workspace", "peak"))  # type: ignore[attr-defined]
+    arena, peak = (
+        func.attributes[name].data[0].evaluate(guesses) for name in ("workspace", "peak")
+    )  # type: ignore[attr-defined]
     return {"calls": calls, "arena_bytes": arena, "peak_bytes": peak}
 
 

@@ -73,7 +73,9 @@ def _quantised(value: SSAValue, axis: int | None) -> _Quantised | None:
         ):
             return None
     # The zero point must be one of the type's own numbers, since a border is filled with it.
-    if zero and not ((narrow := producer(zero, "cast")) and _dtype(narrow.operands[0]) is _dtype(data)):
+    if zero and not (
+        (narrow := producer(zero, "cast")) and _dtype(narrow.operands[0]) is _dtype(data)
+    ):
         return None
     return _Quantised(data, zero, scale)
 
@@ -117,7 +119,10 @@ class FoldQuantised(InstructPattern):
                 totals = self._less(totals, count, self._apply("reshape", x_zero, shape=[]))
             sums = self._less(sums, totals, self._apply("reshape", w_zero, shape=column))
         if x.scale and w.scale:
-            scales = self._apply("reshape", x.scale, shape=[]), self._apply("reshape", w.scale, shape=column)
+            scales = (
+                self._apply("reshape", x.scale, shape=[]),
+                self._apply("reshape", w.scale, shape=column),
+            )
             sums = self._apply("cast", sums, dtype="f32")
             sums = self._apply("multiply", sums, self._apply("multiply", *scales))
         for each in bias:
@@ -144,10 +149,14 @@ class FoldQuantised(InstructPattern):
             zero = self._apply("add", zero, offset) if zero else offset
         return data, None if is_zero else zero
 
-    def _bordered(self, x: SSAValue, zero: SSAValue, w: SSAValue, attrs: dict[str, Any]) -> SSAValue:
+    def _bordered(
+        self, x: SSAValue, zero: SSAValue, w: SSAValue, attrs: dict[str, Any]
+    ) -> SSAValue:
         """With its zero point around it. Bytes wrap, so that is a border of zeros on `x - zero`."""
         geometry = (attrs[name] for name in ("stride", "dilation", "padding"))
-        pads = [[each.before, each.after] for each in windows(_shape(x)[2:], _shape(w)[2:], *geometry)]
+        pads = [
+            [each.before, each.after] for each in windows(_shape(x)[2:], _shape(w)[2:], *geometry)
+        ]
         if all(pad == 0 for pair in pads for pad in pair):
             return x
         zero = self._apply("cast", zero, dtype="u8")

@@ -107,5 +107,8 @@ def hoist(func: compute.FuncOp, constant: Sequence[bool]) -> Hoisted:
         build.insert(compute.InputOp(stage.tensor.data, stage.shape, stage.dtype))
     for stage in stages:
         erase(stage)
-    kept, lowered = [number for number in _prune(func) if number < count], cache(lambda: evaluator(early))
+    kept, lowered = (
+        [number for number in _prune(func) if number < count],
+        cache(lambda: evaluator(early)),
+    )
     return Hoisted(kept, sources, lambda arrays: lowered()(arrays))

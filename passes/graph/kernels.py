@@ -122,7 +122,9 @@ def _innermost_last(layout: Layout, rank: int) -> list[int]:
 
 def _in_precision(type: Type, precision: str) -> Type:
     converts = type.dtype.is_float and precision != "any"
-    return Type(DTYPES["f32" if precision == BF16 else precision] if converts else type.dtype, type.shape)
+    return Type(
+        DTYPES["f32" if precision == BF16 else precision] if converts else type.dtype, type.shape
+    )
 
 
 def _image_layouts(func: compute.FuncOp, family: str, target: Target) -> dict[str, Layout]:
@@ -131,7 +133,9 @@ def _image_layouts(func: compute.FuncOp, family: str, target: Target) -> dict[st
     arguments = [*func.inputs, *(tensors[name] for name in func.outputs.data)]
     images = {(len(each.shape), each.shape[:2]) for each in arguments if not ordered}
     return {
-        name: layout_in(family if (len(t.shape), t.shape[:2]) in images else "plain", t.shape, t.dtype, target)
+        name: layout_in(
+            family if (len(t.shape), t.shape[:2]) in images else "plain", t.shape, t.dtype, target
+        )
         for name, t in tensors.items()
     }
 

@@ -59,7 +59,11 @@ def _places_for(op: mir.InstructOp, valid: Sequence[Place]) -> list[Place]:
     own = floats.pop() if len(floats) == 1 else "any"
     converts = own != "any" and operator_of(op) is not None
     # Lower precision is a permission: a kernel stays in f32 wherever that is as fast.
-    narrows = converts and any(place.precision == BF16 for place in valid) and float_products(function_of(op))
+    narrows = (
+        converts
+        and any(place.precision == BF16 for place in valid)
+        and float_products(function_of(op))
+    )
     meanings = {"any": [own], BF16: ["f32", BF16] if narrows else ["f32"]}
     places = (
         Place(place.target, precision if converts else own, layout)
@@ -108,7 +112,9 @@ def _cycles(op: mir.InstructOp, kernel: Kernel, interface: Interface, target: Ta
     kept = hoist(func, weights).kept
     fit_axes(func, target.vector_bytes // 4)
     # Weights come from further away than anything else, since a model has so many.
-    far = (each for each, number in zip_longest(func.inputs, kept) if number is None or weights[number])
+    far = (
+        each for each, number in zip_longest(func.inputs, kept) if number is None or weights[number]
+    )
     streamed = sum(typical(product(each.shape)) * each.dtype.bytes for each in far)
     return cycles_of(func, target) + streamed * _WEIGHT
 

@@ -184,9 +184,7 @@ def order_sums(func: compute.FuncOp) -> None:
                     for place, subscript in enumerate(subscripts)
                     for name in subscript.vars
                 }
-                order = sorted(
-                    op.axes.data, key=lambda a: -strides.get(a.name, 1 << 62)
-                )
+                order = sorted(op.axes.data, key=lambda a: -strides.get(a.name, 1 << 62))
                 op.axes = AxesAttr(tuple(order))
 
 

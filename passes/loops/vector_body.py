@@ -233,8 +233,8 @@ class VectorBody:
         place.build.insert(branch)
         return branch.results[0] if branch.results else None
 
-    def _stride(self, buffer: str, subscripts: Sequence[Index]) -> int | None:
-        offset = self.buffers[buffer].offset(subscripts)
+    def _stride(self, place: _Place, buffer: str, subscripts: Sequence[Index]) -> int | None:
+        offset = place.facts.recombined(self.buffers[buffer].offset(subscripts))
         stride = offset.stride(self.lane) if offset.vars.isdisjoint(self.lets) else None
         return stride.value if stride else None
 
@@ -256,7 +256,7 @@ class VectorBody:
 
     def _load(self, place: _Place, buffer: str, subscripts: Sequence[Index]) -> SSAValue:
         build, dtype = place.build, self.buffers[buffer].dtype
-        stride, vector = self._stride(buffer, subscripts), type_of(dtype, self.lanes)
+        stride, vector = self._stride(place, buffer, subscripts), type_of(dtype, self.lanes)
         mask = (
             None if place.mask is None or self._is_inside(place, buffer, subscripts) else place.mask
         )
@@ -312,7 +312,7 @@ class VectorBody:
         self, place: _Place, value: SSAValue, buffer: str, subscripts: Sequence[Index]
     ) -> None:
         build, declared, mask = place.build, self.buffers[buffer], place.mask
-        if self._stride(buffer, subscripts) != 1:
+        if self._stride(place, buffer, subscripts) != 1:
             base, offsets = self._offsets(place, buffer, subscripts)
             operands = [value, offsets] if mask is None else [value, offsets, mask]
             build.create(loops.ScatterOp, operands, None, **access(buffer, base))

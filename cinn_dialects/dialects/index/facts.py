@@ -197,6 +197,15 @@ class Facts:
             self._simplified[index.key] = simple
         return simple
 
+    def recombined(self, offset: Index) -> Index:
+        """Without divisions, if they cancel. Ranges may have given a quotient another form."""
+        whole = offset
+        for atom, c in offset.terms:
+            if atom.kind == "mod" and atom.args[1].value:
+                x, d = atom.args
+                whole += (x - d * self.simplify(x // d) - atom.index) * c
+        return offset if whole is offset or _quotients(whole := self.simplify(whole)) else whole
+
     def _simplify_atom(self, atom: Atom) -> Index | None:
         if atom.kind == "var":
             low, high = self._atom_interval(atom)

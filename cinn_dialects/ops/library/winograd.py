@@ -30,7 +30,9 @@ def _matrices(points: Sequence[float], tile: int, taps: int) -> list[np.ndarray]
     others = [[*points[:n], *points[n + 1 :]] for n in range(len(points))]
     products = [np.append(np.poly(roots)[::-1], 0) for roots in others] + [np.poly(points)[::-1]]
     scales = [np.polyval(np.poly(roots), point) for roots, point in zip(others, points)] + [1]
-    powers = [np.vstack([np.vander(points, n, increasing=True), np.eye(n)[-1]]) for n in (taps, tile)]
+    powers = [
+        np.vstack([np.vander(points, n, increasing=True), np.eye(n)[-1]]) for n in (taps, tile)
+    ]
     return [np.array(products), powers[0] / np.array(scales)[:, None], powers[1]]
 
 
@@ -54,9 +56,13 @@ def _winograd(
     taps, span = sizes[0].const, tile + sizes[0].const - 1
     dense = all(each.stride == each.dilation == 1 and each.size == taps for each in axes)
     wide = min(depth.value or 0, filters.value or 0) >= _FEWEST_CHANNELS
-    if not (dense and wide and len(axes) == 2 and groups == 1 and span in _POINTS and "float" in x.dtype):
+    if not (
+        dense and wide and len(axes) == 2 and groups == 1 and span in _POINTS and "float" in x.dtype
+    ):
         raise UnsuitableError
-    spread, weigh, gather = map(table, _matrices(_POINTS[span], tile, taps), (x.dtype, "f64", x.dtype))
+    spread, weigh, gather = map(
+        table, _matrices(_POINTS[span], tile, taps), (x.dtype, "f64", x.dtype)
+    )
     shape = counts(axes)
     rows, columns = (extent.ceildiv(tile) for extent in shape)
     panel = next((width for width in _PANELS if filters % width == 0), filters.const)
@@ -68,10 +74,15 @@ def _winograd(
     )
     u = stage(
         [span, span, channels[0], depth, panel],
-        lambda a, b, p, c, m: _sum(taps, lambda s: weigh[b, s] * half[a, s, p * panel + m, c, 0]).astype(x.dtype),
+        lambda a, b, p, c, m: _sum(
+            taps, lambda s: weigh[b, s] * half[a, s, p * panel + m, c, 0]
+        ).astype(x.dtype),
         "filters",
     )
-    ends = (count * tile + taps - 1 - each.before - each.extent for count, each in zip((rows, columns), axes))
+    ends = (
+        count * tile + taps - 1 - each.before - each.extent
+        for count, each in zip((rows, columns), axes)
+    )
     source = padded(x, [(each.before, end) for each, end in zip(axes, ends)])
     down = stage(
         [batch, rows, span, source.extents[3], depth],
@@ -80,7 +91,9 @@ def _winograd(
     )
     v = stage(
         [batch, rows, columns, span, span, depth],
-        lambda n, y, t, a, b, c: _sum(span, lambda j: spread[b, j] * down[n, y, a, t * tile + j, c]),
+        lambda n, y, t, a, b, c: _sum(
+            span, lambda j: spread[b, j] * down[n, y, a, t * tile + j, c]
+        ),
         "tiles",
     )
     products = stage(
@@ -90,7 +103,9 @@ def _winograd(
     )
     up = stage(
         [batch, rows, columns, tile, span, *channels],
-        lambda n, y, t, i, b, p, m: _sum(span, lambda a: gather[a, i] * products[n, y, t, a, b, p, m]),
+        lambda n, y, t, i, b, p, m: _sum(
+            span, lambda a: gather[a, i] * products[n, y, t, a, b, p, m]
+        ),
         "up",
     )
     cells = stage(

@@ -6,7 +6,13 @@ from dataclasses import replace
 from math import ceil, lcm
 
 from cinn_dialects.passes.choices import how_many, whether
-from cinn_dialects.passes.schedule.auto.groups import ENOUGH_REUSE, Group, Member, follow
+from cinn_dialects.passes.schedule.auto.groups import (
+    ENOUGH_REUSE,
+    FEWEST_ROWS_NEAR,
+    Group,
+    Member,
+    follow,
+)
 from cinn_dialects.passes.schedule.auto.nests import WORTH_THREADS, Draft, Loop, is_even, iterations
 from cinn_dialects.passes.schedule.auto.packing import Copy
 from cinn_dialects.passes.schedule.auto.stages import shape, shape_copy, work_of
@@ -16,7 +22,7 @@ from cinn_dialects.passes.schedule.handles import Schedule
 # A strip of a stencil chain recomputes its first rows, so one of unknown height is this long.
 _STRIP = 64
 # Each block reads a contraction's other operand again, from the second cache or from further away.
-_FEWEST_ROWS_NEAR, _FEWEST_ROWS_FAR, _MOST_ROWS = 12, 24, 96
+_FEWEST_ROWS_FAR, _MOST_ROWS = 24, 96
 
 
 class GroupScheduler:
@@ -104,7 +110,7 @@ class GroupScheduler:
                 )
         rows = self.target.l1 // 4 // max(written + read, 1)
         if operands:
-            fewest = _FEWEST_ROWS_FAR if operands > self.target.l2 // 2 else _FEWEST_ROWS_NEAR
+            fewest = _FEWEST_ROWS_FAR if operands > self.target.l2 // 2 else FEWEST_ROWS_NEAR
             rows = max(rows, fewest, min(self.target.l2 // 8 // max(written, 1), _MOST_ROWS))
         rows = min(max(ceil(rows / multiple), 1) * multiple, most)
         return how_many(self.root.work.name, "rows", rows, most, multiple)

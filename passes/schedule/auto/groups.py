@@ -19,7 +19,8 @@ from cinn_dialects.passes.schedule.plan import Plan
 _MOST_MEMBERS = 24
 _MOST_CHANNELS = 8
 _LARGEST_ROW_IN_CACHES = 2
-ENOUGH_REUSE = 64
+# How often a block must use an operand that it reads again, from afar or from the second cache.
+ENOUGH_REUSE, FEWEST_ROWS_NEAR = 64, 12
 
 
 @dataclass
@@ -35,6 +36,9 @@ class Member:
         """What it writes for one value of each of those axes."""
         work = self.work
         return work.count(set(work.spatial) - set(self.axes)) * work.nest.stage.dtype.bytes
+
+    def at_depth(self, depth: int) -> Member:
+        return Member(self.work, self.axes[:depth], self.halos & set(range(depth)))
 
     def bytes_of(self, read: Read, depth: int | None = None) -> int:
         """What a read covers for one value of each of the first `depth` axes."""
@@ -156,9 +160,14 @@ def _joining(plan: Plan, group: Group, work: Work, readers: list[str]) -> Member
         whole = work.nest.stage.shape == root.work.nest.stage.shape and not member.halos
         if not whole or (len(member.axes) > 1 and root.work.symbolic):
             return None
-    stays_near = member.row_bytes <= _LARGEST_ROW_IN_CACHES * work.target.l2
-    pays = stays_near and _keeps_reuse(plan, group, member)
-    return member if whether(work.name, "join", pays) else None
+    paying = (
+        each
+        for each in (member.at_depth(depth) for depth in range(len(member.axes), 0, -1))
+        if each.row_bytes <= _LARGEST_ROW_IN_CACHES * work.target.l2
+        and _keeps_reuse(plan, group, each)
+    )
+    best = next(paying, None)
+    return best or member if whether(work.name, "join", bool(best)) else None
 
 
 def _keeps_reuse(plan: Plan, group: Group, member: Member) -> bool:
@@ -173,14 +182,17 @@ def _keeps_reuse(plan: Plan, group: Group, member: Member) -> bool:
         for read in each.work.reads
         if read.tensor in plan.nests and read.axes.issuperset(each.axes[:depth])
     ]
-    limit = max([member.work.target.l2 // 2, *(size // 4 for size in temporaries)])
+    target = member.work.target
+    limit = max([target.l2 // 2, *(size // 4 for size in temporaries)])
     for each in everyone:
         for at, axis in enumerate(each.axes[:depth]):
             for read in each.work.shared_operands(axis):
                 # An operand that is reused enough along the axes inside a block loses nothing.
                 inside = set(each.work.spatial) - set(each.axes[:depth]) - read.axes
                 size = each.bytes_of(read, at)
-                costly = size > (each.work.target.l1 if at < depth - 1 or member.halos else limit)
-                if costly and each.work.count(inside) < ENOUGH_REUSE:
+                by_rows = at < depth - 1 or bool(member.halos)
+                costly = size > (target.l1 if by_rows else limit)
+                enough = FEWEST_ROWS_NEAR if size <= target.l2 * 0.6 else ENOUGH_REUSE
+                if costly and each.work.count(inside) < enough:
                     return False
     return True

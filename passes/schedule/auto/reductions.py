@@ -317,13 +317,19 @@ class _AlongSpace(_Builder):
             (_LONGEST_STREAM if self.streaming else target.l2 // 2 // depth) // tile_bytes, 1
         )
         # Only the outermost loop of each side is cut.
-        batches, rows, columns = map(iterations, (self.batch, self.row_tiles[:1], self.column_tiles[:1]))
+        batches, rows, columns = map(
+            iterations, (self.batch, self.row_tiles[:1], self.column_tiles[:1])
+        )
         own_columns = all(loop.axis == self.tile.axis for loop in self.column_tiles)
         width = draft.loops[self.tile.axis].extent / self.width if own_columns else columns
         # Panels that were packed beforehand are a model's weights, which come from far away.
         fetching = (1.5 if self.packed or not own_columns else 0.3) / iterations(self.row_tiles[1:])
         # Threads that share out the rows keep them from one stage to the next, and fetch no others.
-        crossing = 0.0 if own_columns or batches > 1 else _CROSSING * rows / (columns * iterations(self.column_tiles[1:]))
+        crossing = (
+            0.0
+            if own_columns or batches > 1
+            else _CROSSING * rows / (columns * iterations(self.column_tiles[1:]))
+        )
 
         def time(choice: tuple[int, int]) -> float:
             parts, size = choice

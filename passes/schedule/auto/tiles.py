@@ -84,7 +84,9 @@ class _Model:
             )
         ]
         choices = [
-            axes[::-1] for count in range(2 + self.along_terms) for axes in combinations(reusing, count)
+            axes[::-1]
+            for count in range(2 + self.along_terms)
+            for axes in combinations(reusing, count)
         ]
         # Rows that share nothing still hide each other's long way across the lanes.
         if self.along_terms and not reusing:
