@@ -66,6 +66,10 @@ def compared(
     return report, before, before * timing.ratio(tuned, untuned)
 
 
+def _row(*cells: object) -> None:
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
 def throughput(options: argparse.Namespace) -> None:
     with empty_database():
         start = time.monotonic()
@@ -88,7 +92,7 @@ def kernels(options: argparse.Namespace) -> None:
         changes = [f"{key}: {old} -> {new}" for key, (old, new) in entry.changes.items()]
         changes += [f"{count} failed: {reason}" for reason, count in entry.failures.items()]
         cells = file.stem, report.measured, duration(before), duration(after), f"{gains[-1]:.2f}x"
-        print("", *cells, "; ".join(changes), "", sep=" | ", flush=True)
+        _row(*cells, "; ".join(changes))
     print(f"\ngeometric mean {geometric_mean(gains):.3f}x, least {min(gains):.3f}x")
 
 
@@ -121,7 +125,7 @@ def curves(options: argparse.Namespace) -> None:
             ends[name].append(before / after)
             gains = [_gain_by(report, options.seconds * n / 4) for n in (1, 2, 3, 5)]
             cells = (f"{gain:.3f}x" for gain in (*gains, before / after))
-            print("", name, seed, report.measured, *cells, "", sep=" | ", flush=True)
+            _row(name, seed, report.measured, *cells)
     for name, gains in ends.items():
         print(f"\n{name}: {geometric_mean(gains):.3f}x", end="")
     print()

@@ -29,9 +29,10 @@ def run_console(block):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_examples_run(page, capsys, monkeypatch):
+def test_the_examples_run(page, capsys, monkeypatch, tmp_path):
     """A `text` block that follows a `python` block is what that prints."""
     monkeypatch.chdir(ROOT)
+    monkeypatch.setenv("CINN_TUNING_DB", str(tmp_path / "tuning.db"))
     namespace, printed = {"__name__": "__main__"}, None
     for language, block in blocks_of(page):
         if language == "text" and printed:

@@ -12,7 +12,7 @@ Call = Callable[[], object]
 # A sample repeats a short call until it is this long, which hides the clock's own time.
 _SAMPLE_SECONDS = 3e-4
 _BRIEF_SECONDS, _FEWEST_SAMPLES = 0.015, 3
-_DUEL_SECONDS, FEWEST_TURNS = 0.2, 7
+_DUEL_SECONDS, FEWEST_TURNS = 0.2, 5
 # A win is by this share at least, and by this many standard errors beyond that.
 _LEAST_GAIN, _ERRORS = 0.02, 2.5
 # From the median deviation of normal samples to the standard error of their median.

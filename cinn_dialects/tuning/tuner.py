@@ -110,7 +110,9 @@ class Tuner:
         """False if the task has nothing left to try, or no time to try it."""
         task, size = search.task, self.batch_size
         # Enough to time the winners of this round again.
-        reserve = _DUEL_SECONDS + (timing.FEWEST_TURNS + 2) * 4 * search.default_seconds
+        reserve = (
+            _DUEL_SECONDS + (timing.FEWEST_TURNS + 2) * (1 + _CHALLENGERS) * search.default_seconds
+        )
         if self.left <= reserve:
             return False
         if not entry.measured:
