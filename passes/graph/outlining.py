@@ -51,6 +51,8 @@ class Outliner:
     def call_for(
         self, members: Sequence[mir.InstructOp], inputs: list[SSAValue], outputs: list[SSAValue]
     ) -> Call:
+        # Literals may stand anywhere in a graph, and should not make two groups differ.
+        members = sorted(members, key=lambda op: bool(op.operands))
         results = (result for op in members for result in op.results)
         numbers = {value: number for number, value in enumerate([*inputs, *results])}
         wiring = [numbers[v] for v in (*(v for op in members for v in op.operands), *outputs)]

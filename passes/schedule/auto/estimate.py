@@ -11,6 +11,9 @@ from cinn_dialects.passes.schedule.auto.work import Work
 from cinn_dialects.passes.schedule.handles import Schedule
 from cinn_dialects.target import Target
 
+# A window that slides along the lanes loads across cache lines, and has borders inside vectors.
+_UNALIGNED = 1.6
+
 
 def cycles_of(func: compute.FuncOp, target: Target) -> float:
     """On one core, with every stage stored."""
@@ -22,7 +25,10 @@ def cycles_of(func: compute.FuncOp, target: Target) -> float:
             total += work.cycles
         elif work.reducing:
             fuse_steady_axes(draft)
-            total += best_tile(draft).cycles
+            tile = best_tile(draft)
+            subscripts = (each.vars for read in work.term_reads for each in read.subscripts)
+            slides = any(tile.axis in each and len(each) > 1 for each in subscripts)
+            total += tile.cycles * (_UNALIGNED if slides else 1)
         else:
             draft.fuse_contiguous(work.spatial)
             axes = [axis for axis, loop in draft.loops.items() if loop.extent > 1]

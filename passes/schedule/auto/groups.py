@@ -18,6 +18,7 @@ from cinn_dialects.passes.schedule.plan import Plan
 # Each member is one more nest in a loop body, and regions grow with the length of a chain.
 _MOST_MEMBERS = 24
 _MOST_CHANNELS = 8
+_ROWS_OF_A_TILE = 4
 _LARGEST_ROW_IN_CACHES = 2
 # How often a block must use an operand that it reads again, from afar or from the second cache.
 ENOUGH_REUSE, FEWEST_ROWS_NEAR = 64, 12
@@ -193,6 +194,6 @@ def _keeps_reuse(plan: Plan, group: Group, member: Member) -> bool:
                 by_rows = at < depth - 1 or bool(member.halos)
                 costly = size > (target.l1 if by_rows else limit)
                 enough = FEWEST_ROWS_NEAR if size <= target.l2 * 0.6 else ENOUGH_REUSE
-                if costly and each.work.count(inside) < enough:
+                if each.work.count(inside) < (enough if costly else _ROWS_OF_A_TILE * by_rows):
                     return False
     return True

@@ -44,6 +44,12 @@ def fuse_steady_axes(draft: Draft) -> None:
     """The terms, and a contraction's rows: with more of those in one loop, fewer tiles are short."""
     work = draft.work
     draft.fuse_contiguous(work.reducing)
+    if work.spatial and not any(map(work.shared_operands, work.spatial)):
+        # Short rows that follow each other fill whole vectors together.
+        last = work.spatial[-1]
+        plain = all(read.stride(last) == 1 for read in work.term_reads)
+        if plain and work.extents[last] % work.lanes and work.symbolic.isdisjoint(work.spatial):
+            return draft.fuse_contiguous([axis for axis in work.spatial if axis in draft.loops])
     rows = [a for a in work.spatial[:-1] if a in draft.loops and work.shared_operands(a)]
     for axis in work.spatial[:-1]:
         if axis in work.symbolic or any(read.stride(axis) == 1 for read in work.reads):
@@ -194,7 +200,8 @@ class _AlongSpace(_Builder):
     def _is_deep(self) -> bool:
         """Whether the result is so small beside the operands that each thread keeps its own."""
         work, rows = self.work, iterations([*self.row_tiles, *self.rows])
-        longest = max(4 * max(work.extents[axis] for axis in work.spatial), 8 * rows)
+        columns = iterations([*self.column_tiles, self.columns])
+        longest = max(4 * max(work.extents[axis] for axis in work.spatial), 8 * rows, 6 * columns)
         return (
             self.contraction and self._has_small_result() and work.count(work.reducing) >= longest
         )
@@ -220,7 +227,8 @@ class _AlongSpace(_Builder):
         return abs(strides[-1] or 0) * read.bytes if strides else 0
 
     def _matrix_bytes(self, read: Read) -> int:
-        return self.work.count(read.axes & {self.tile.axis, *self.work.reducing}) * read.bytes
+        columns = self.draft.loops[self.tile.axis].extent if self.tile.axis in read.axes else 1
+        return self.work.count(read.axes.intersection(self.work.reducing)) * columns * read.bytes
 
     def _is_worth_packing(self, read: Read) -> bool:
         shared = bool(self.rows) and self.rows[0].axis not in read.axes
