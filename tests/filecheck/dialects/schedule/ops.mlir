@@ -18,6 +18,7 @@ builtin.module {
     schedule.reorder C([j, i])
     schedule.skew C(t, x, 2) -> (diagonal)
     schedule.unroll C(i)
+    schedule.tensorize C(k, dot_bf16) -> (left, right)
     schedule.vectorize C(j)
     schedule.parallel C(i)
     schedule.compute_inline B()
