@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from cinn_dialects.dialects import loops
+from cinn_dialects.dialects import compute, loops
 from cinn_dialects.dialects.attributes import IndicesAttr
 from cinn_dialects.dialects.builder import Builder
 from cinn_dialects.dialects.dtypes import DType
@@ -74,6 +74,10 @@ class Site:
         yield replace(self, build=body, team=self.team and not shared), var(name)
         if kind == "parallel":
             self.build.create(loops.BarrierOp)
+
+    def either(self, inequality: Index) -> list[Site]:
+        branch = self.build.insert(compute.IfOp(self.build.test([inequality])))
+        return [replace(self, build=self.build.inside(each.block)) for each in branch.regions]
 
     def buffer(self, name: str, floats: IndexLike) -> Pointer:
         space: Literal["shared", "thread"] = "shared" if self.team else "thread"

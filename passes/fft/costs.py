@@ -15,6 +15,7 @@ from cinn_dialects.target import Target
 RADICES = (*range(2, 17), 20, 25, 32)
 LARGEST_PRIME_RADIX = 127
 _LOAD_AND_STORE, _TWIDDLE, _CALL = 4.0, 4.0, 30.0
+_UNEVEN = 1.0
 _PRIMES = {2: 2.0, 3: 4.0, 5: 6.4}
 
 
@@ -116,7 +117,9 @@ class Costs:
             first, second = self._waste(n // d), self._waste(d)
             ends = 2 + (_LOAD_AND_STORE if max(first, second) > 1 else 0)
             turn = (self._transposition + _TWIDDLE) * first * second
-            return (self.tile(d) + ends) * first + turn + (self.tile(n // d) + ends) * second
+            both = (self.tile(d) + ends) * first + turn + (self.tile(n // d) + ends) * second
+            # Where neither tile fits the first cache, even ones at least spare the second.
+            return both + _UNEVEN * abs(log2(d * d / n)) * (n > self.target.l1 // 2)
 
         return min(((cost(d), d) for d in divisors(n)[1:-1]), default=(inf, 0))
 

@@ -28,7 +28,7 @@ from cinn_dialects.passes.loops.estimates import typical
 from cinn_dialects.passes.rewriting import Pattern, PatternPass, erase
 
 # In bytes: one item that is worth a team's barriers, and one that is too large for each to copy.
-_WORTH_A_TEAM, _ALWAYS_A_TEAM = 96 << 10, 16 << 20
+_WORTH_A_TEAM, _ALWAYS_A_TEAM = 192 << 10, 16 << 20
 # In bytes times the logarithm of the length: work that is worth waking the threads.
 _WORTH_THREADS = 400_000
 FACTOR_COUNT = 12

@@ -24,7 +24,7 @@ TILE_LEAVES = {
     S.CS_KERNEL_TWIDDLE: ("columns", "columns"),
 }
 # Only these get variants that touch an array themselves, which keeps the routines few.
-_FUSED_RADICES = (4, 8, 16, 32)
+_FUSED_RADICES = (4, 8, 10, 16, 20, 25, 32)
 
 Step = Callable[[Pointer, Pointer], None]
 
@@ -56,10 +56,25 @@ def lower_tiles(site: Site, node: NodeOp, source: Pointer, sink: Pointer, items:
     if site.team:
         with site.loop("tile", items * tiles) as (inner, task):
             item, tile = (Index.of(0), task) if items == 1 else (task // tiles, task % tiles)
-            _Tile(inner, node, columns, tile).run(source, sink, item)
+            _lower_tile(inner, node, columns, tile, (source, sink, item))
         return
     with site.loop("item", items) as (outer, item), outer.loop("tile", tiles) as (inner, tile):
-        _Tile(inner, node, columns, tile).run(source, sink, item)
+        _lower_tile(inner, node, columns, tile, (source, sink, item))
+
+
+def _lower_tile(
+    site: Site, node: NodeOp, columns: Index, number: Index, where: tuple[Pointer, Pointer, Index]
+) -> None:
+    """A butterfly can load or store the columns of a whole tile itself. The last may be narrow."""
+    lanes, ends = site.program.lanes, zip(TILE_LEAVES[node.scheme], (0, -1))
+    fuses = any(
+        form == "columns" and node["radices"] and node["radices"][at] in _FUSED_RADICES
+        for form, at in ends
+    )
+    if columns % lanes == 0 or not fuses or (columns.value or lanes) < lanes:
+        return _Tile(site, node, columns, number, whole=columns % lanes == 0).run(*where)
+    for side, whole in zip(site.either(columns - (number + 1) * lanes), (True, False)):
+        _Tile(side, node, columns, number, whole).run(*where)
 
 
 def _longest_strip(program: Program) -> int:
@@ -106,6 +121,7 @@ class _Tile:
     node: NodeOp
     columns: Index
     number: Index
+    whole: bool
 
     def __post_init__(self) -> None:
         self.program, self.lanes = self.site.program, self.site.program.lanes
@@ -130,9 +146,8 @@ class _Tile:
             p.at(item * tile_floats(node, side, lanes))
             for p, side in ((source, "source"), (sink, "sink"))
         )
-        whole = self.columns % lanes == 0
         first, last = (
-            bool(whole and self.radices and self.radices[n] in _FUSED_RADICES) for n in (0, -1)
+            bool(self.whole and self.radices and self.radices[n] in _FUSED_RADICES) for n in (0, -1)
         )
         loads = first and enters == "columns"
         stores = last and leaves == "columns" and not node["twiddled"]
