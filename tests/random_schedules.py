@@ -28,6 +28,8 @@ from cinn_dialects.target import host_instruction_sets
 
 # A refused nest may recompute so much that it cannot be run access by access.
 MOST_ACCESSES = 300_000
+# No random program has the products that `tensorize` needs.
+DRAWN = [name for name in PRIMITIVES if name != "tensorize"]
 COMMON = (
     ["split"] * 3 + ["compute_at"] * 4 + ["vectorize"] * 3 + ["reorder", "parallel", "store_at"]
 )
@@ -114,7 +116,7 @@ def random_schedule(rng, case, tally):
     base = program = scheduled(cinn.parse(case.text), [])
     plain, ops = cinn.parse(case.text), []
     for _ in range(rng.randint(2, 12)):
-        primitive = rng.choice([*PRIMITIVES, *COMMON])
+        primitive = rng.choice([*DRAWN, *COMMON])
         schedule = Schedule(program.function)
         try:
             if not draw_primitive(rng, schedule, primitive):
@@ -271,7 +273,7 @@ def main():
         except Exception:
             failed += 1
             print(f"seed {seed} failed\n{traceback.format_exc(limit=-4)}", flush=True)
-    for primitive in PRIMITIVES if tally else ():
+    for primitive in DRAWN if tally else ():
         accepted, refused = (tally[primitive, verdict] for verdict in ("accepted", "refused"))
         print(f"{primitive:24}{accepted:7} of {accepted + refused}")
     for (text, kind), times in tally.most_common():

@@ -102,21 +102,29 @@ TYPES = [(np.uint8, np.int8, 0), (np.int8, np.int8, 3), (np.uint8, np.uint8, 120
 @pytest.mark.parametrize("x_type, w_type, w_zero", TYPES)
 def test_a_qdq_convolution_multiplies_bytes(tmp_path, backend, x_type, w_type, w_zero):
     x, w = integers(x_type, 2, 10, 9, 9), integers(w_type, 32, 10, 3, 3)
-    scales, zeros, bias = abs(randn(32)), np.arange(32).astype(w_type) * bool(w_zero) + w_zero, randn(32)
+    scales, zeros, bias = (
+        abs(randn(32)),
+        np.arange(32).astype(w_type) * bool(w_zero) + w_zero,
+        randn(32),
+    )
     graph = f"""({x.dtype}[2, 10, 9, 9] x) => (float[2, 32, 5, 5] y) {{
       a = DequantizeLinear(x, s, z)
       b = DequantizeLinear<axis = 0>(w, t, u)
       y = Conv<pads = [1, 1, 1, 1], strides = [2, 2]>(a, b, bias)
     }}"""
     arrays = {"s": np.array(0.02, np.float32), "z": np.array(17, x_type), "bias": bias}
-    model = cinn.build(loaded(tmp_path, with_weights(graph, w=w, t=scales, u=zeros, **arrays)), backend)
+    model = cinn.build(
+        loaded(tmp_path, with_weights(graph, w=w, t=scales, u=zeros, **arrays)), backend
+    )
     filters = (w.T.astype(float) - zeros) * scales
     assert_close(model(x), conv2d((x - 17.0) * 0.02, filters.T, 2, 1) + bias[:, None, None])
     assert ("dot_u8_i8" in model.schedule) == (HAS_DOTS and backend == "c")
 
 
 @pytest.mark.parametrize("x_type, w_type, w_zero", TYPES)
-def test_an_integer_product_takes_its_zero_point_from_the_call(tmp_path, backend, x_type, w_type, w_zero):
+def test_an_integer_product_takes_its_zero_point_from_the_call(
+    tmp_path, backend, x_type, w_type, w_zero
+):
     x, w = integers(x_type, 2, 9, 37), integers(w_type, 37, 48)
     graph = f"""({x.dtype}[2, L, 37] x, {x.dtype} z) => (int32[2, L, 48] y) {{
       y = MatMulInteger(x, w, z, u)

@@ -52,7 +52,7 @@ def scheduled(func, primitives):
 
 
 def test_every_primitive_has_a_case_and_shows_before_and_after():
-    assert set(SCHEDULES) == set(PRIMITIVES)
+    assert {*SCHEDULES, "tensorize"} == set(PRIMITIVES)  # its cases are in test_narrow.py
     assert all("=>" in getattr(cinn.Stage, name).__doc__ for name in PRIMITIVES)
 
 

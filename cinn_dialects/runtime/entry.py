@@ -6,12 +6,13 @@ import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from cinn_dialects.backends.signature import weight_offsets
 from cinn_dialects.dialects import loops
+from cinn_dialects.dialects.attributes import IndicesAttr
 from cinn_dialects.passes.loops.estimates import guesses_in
 from cinn_dialects.runtime.kernel import Kernel
 from cinn_dialects.runtime.native import aligned_bytes
@@ -56,9 +57,8 @@ def record_of(func: loops.FuncOp) -> dict[str, Any]:
         (op.callee.data, op.outputs.data[0]) for op in func.body.ops if isinstance(op, loops.CallOp)
     ]
     guesses = guesses_in(func.get_toplevel_object())  # type: ignore[arg-type]
-    arena, peak = (
-        func.attributes[name].data[0].evaluate(guesses) for name in ("workspace", "peak")
-    )  # type: ignore[attr-defined]
+    sizes = (cast(IndicesAttr, func.attributes[name]).data[0] for name in ("workspace", "peak"))
+    arena, peak = (each.evaluate(guesses) for each in sizes)
     return {"calls": calls, "arena_bytes": arena, "peak_bytes": peak}
 
 

@@ -240,8 +240,8 @@ def _children(node: NodeOp, data: NodeMetaData) -> list[NodeOp]:
             if factor
             else ("RADER_PERMUTE", "RADER_MUL", "RADER_UNPERMUTE")
         )
-        first, middle, last = (leaf(S(f"KERNEL_{name}"), factor=factor or n - 1) for name in names)
-        return [first, _open(factor or n - 1), middle, _open(factor or n - 1), last]
+        enter, middle, leave = (leaf(S(f"KERNEL_{name}"), factor=factor or n - 1) for name in names)
+        return [enter, _open(factor or n - 1), middle, _open(factor or n - 1), leave]
     if scheme == S.CS_REAL_TRANSFORM_EVEN and kind == "r2c":
         return [_open(n // 2), leaf(S.CS_KERNEL_R_TO_CMPLX)]
     if scheme == S.CS_REAL_TRANSFORM_EVEN:

@@ -153,7 +153,7 @@ class _Tile:
         stores = last and leaves == "columns" and not node["twiddled"]
         # One routine must not be given the same memory twice.
         stores &= not (loads and len(self.radices) == 1 and source.buffer == sink.buffer)
-        steps = [
+        steps: list[Step] = [
             partial(self._pass, at, loads and at == 0, stores and at == len(self.radices) - 1)
             for at in range(len(self.radices))
         ]

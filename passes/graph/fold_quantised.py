@@ -110,9 +110,9 @@ class FoldQuantised(InstructPattern):
             totals = self._apply("reshape", totals, shape=shape)
             sums = self._less(sums, totals, self._apply("reshape", x_zero, shape=[]))
         if w_zero:
-            shape = list(_shape(right)[0 if is_conv else -2 :])
-            shape[columns] = Index.of(1)
-            ones = self._apply("full", shape=shape, value=1, dtype="i8")
+            one_column = list(_shape(right)[0 if is_conv else -2 :])
+            one_column[columns] = Index.of(1)
+            ones = self._apply("full", shape=one_column, value=1, dtype="i8")
             totals = self._apply(f"{op.op_type}_u8_i8", data, ones, **attrs)
             if x_zero:
                 count = self._apply("full", shape=[], value=terms, dtype="i32")

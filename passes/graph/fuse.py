@@ -2,11 +2,13 @@
 
 Any group is right, since the scheduler decides inside it what to store. A group pays if it saves a
 trip to memory: a contraction takes the elementwise work that follows it, and other instructs join
-the one group that uses them.
+the one group that uses them. Layers whose tensors outgrow the caches are then chained, so that they
+run row by row.
 """
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -15,17 +17,20 @@ from xdsl.dialects.builtin import IntAttr
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from cinn_dialects.dialects import compute, loops, mir
-from cinn_dialects.dialects.index import var
+from cinn_dialects.dialects.index import ONE, var
 from cinn_dialects.ops.instructs import Editor
 from cinn_dialects.passes.graph.editing import is_view, meaning_of, operator_of
-from cinn_dialects.passes.graph.kernels import present_function, schedule_of
+from cinn_dialects.passes.graph.kernels import is_weight, present_function, schedule_of
 from cinn_dialects.passes.graph.relayout import is_recurrence
+from cinn_dialects.passes.loops.estimates import typical
 from cinn_dialects.passes.rewriting import Pattern, PatternPass
 from cinn_dialects.passes.schedule.auto.work import Work
 from cinn_dialects.passes.schedule.plan import Plan
 from cinn_dialects.target import Target
 
-_MOST_STAGES = 40
+_MOST_STAGES, _MOST_LAYERS = 40, 4
+# For each thread, which computes again the rows at the start of its share.
+_FEWEST_ROWS = 8
 
 
 class _Access(NamedTuple):
@@ -35,6 +40,8 @@ class _Access(NamedTuple):
     stages: int = 0
     # The operands of which each element of the result needs only the element in its own place.
     pointwise: tuple[int, ...] = ()
+    # Whether it is one reduction that makes an image, whose rows are its outermost axis.
+    by_rows: bool = False
 
 
 def _access(op: mir.InstructOp, target: Target) -> _Access:
@@ -46,7 +53,10 @@ def _access(op: mir.InstructOp, target: Target) -> _Access:
     if any(isinstance(each, compute.ReduceOp) for each in func.walk()):
         plan = Plan(func)
         heavy = any(Work(plan, nest, target).is_contraction for nest in plan.live_nests())
-        return _Access("contraction" if heavy else "reduction", len(func.stages))
+        result, sums = mir.type_of(op.results[0]), [n for n in plan.live_nests() if n.reduction]
+        rows = result.shape[result.layout.order[1]] if result.layout.order[1:2] == (2,) else ONE
+        by_rows = len(sums) == 1 and typical(rows) >= _FEWEST_ROWS * target.threads
+        return _Access("contraction" if heavy else "reduction", len(func.stages), (), by_rows)
     tensors, scattered = func.tensors, set()
     for stage in reversed(func.stages):
         for read in stage.reads:
@@ -69,6 +79,10 @@ class _Group:
     tail: set[mir.InstructOp] = field(default_factory=set)
 
 
+def _bytes(type: mir.Type) -> int:
+    return typical(type.elements) * type.dtype.bytes
+
+
 class _Fuser:
     def __init__(self, graph: mir.GraphOp) -> None:
         target, alike = loops.target_of(graph), dict[Hashable, _Access]()
@@ -84,6 +98,39 @@ class _Fuser:
         self.groups: dict[object, _Group] = {}
         for op in reversed(graph.instructs):
             self._place(op)
+        self._chain(graph, target)
+
+    def _chain(self, graph: mir.GraphOp, target: Target) -> None:
+        members: dict[_Group, list[mir.InstructOp]] = defaultdict(list)
+        for op in graph.instructs:
+            members[self.groups[op]].append(op)
+        for op in graph.instructs:
+            own, homes = (
+                self.groups[op],
+                {self.groups.get(use.operation) for use in op.results[0].uses},
+            )
+            if op is not members[own][-1] or len(op.results) > 1 or len(homes) != 1:
+                continue
+            if (reader := homes.pop()) and self._pays(members[own], members[reader], target):
+                self.groups |= dict.fromkeys(members[own], reader)
+                members[reader] = members[own] + members[reader]
+
+    def _pays(
+        self, first: list[mir.InstructOp], second: list[mir.InstructOp], target: Target
+    ) -> bool:
+        """Whether both work by rows, with weights that stay in cache, on images that do not."""
+        ops = first + second
+        layers = [op for op in ops if self.access[op].kind != "map"]
+        weights = {value for op in ops for value in op.operands if is_weight(value)}
+        between = mir.type_of(first[-1].results[0])
+        return (
+            all(self.access[op].by_rows for op in layers)
+            and all(set(side).intersection(layers) for side in (first, second))
+            and len(layers) <= _MOST_LAYERS
+            and sum(self.access[op].stages for op in ops) <= _MOST_STAGES
+            and _bytes(between) > target.l2 * target.threads // 2
+            and sum(_bytes(mir.type_of(value)) for value in weights) <= target.l2 // 4
+        )
 
     def _place(self, op: mir.InstructOp) -> None:
         access, uses = self.access[op], [use for result in op.results for use in result.uses]

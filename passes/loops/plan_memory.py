@@ -23,6 +23,8 @@ ALIGNMENT = 64
 STACK_BYTES = 64 << 10
 # A core prefetches many strides past the end of its own part, and would take its neighbour's lines.
 THREAD_GAP = 64 << 10
+# An arena may be this much larger than what is alive, or this small, to keep the threads apart.
+_LOOSEST_ARENA, _SMALL_ARENA = 1.2, 2 << 20
 
 
 def _bytes(buffer: loops.BufferOp) -> Index:
@@ -60,7 +62,9 @@ def _lifetimes(func: loops.FuncOp) -> dict[loops.BufferOp, tuple[int, int]]:
     return lifetimes
 
 
-def _place(lifetimes: Iterable[tuple[loops.BufferOp, tuple[int, int]]]) -> Index:
+def _place(
+    lifetimes: Iterable[tuple[loops.BufferOp, tuple[int, int]]], centred: bool = False
+) -> Index:
     """Sizes that are symbolic cannot be compared, so buffers take turns in whole slots."""
     slots: list[_Slot] = []
     for buffer, (start, end) in sorted(lifetimes, key=lambda item: (item[1], item[0].buffer.data)):
@@ -72,9 +76,11 @@ def _place(lifetimes: Iterable[tuple[loops.BufferOp, tuple[int, int]]]) -> Index
         slot.buffers.append(buffer)
     total = ZERO
     for slot in slots:
+        size = Facts().simplify(maximum(0, *map(_bytes, slot.buffers)))
         for buffer in slot.buffers:
-            buffer.placement = IndicesAttr((total,))
-        total += Facts().simplify(maximum(0, *map(_bytes, slot.buffers)))
+            margin = (size - _bytes(buffer)) // (2 * ALIGNMENT) * ALIGNMENT if centred else 0
+            buffer.placement = IndicesAttr((total + margin,))
+        total += size
     return total
 
 
@@ -95,6 +101,37 @@ def _pack(lifetimes: dict[loops.BufferOp, tuple[int, int]]) -> tuple[int, int]:
     return end, max((sum(high - low for low, high in spans) for spans in taken.values()), default=0)
 
 
+def _centre(lifetimes: dict[loops.BufferOp, tuple[int, int]]) -> dict[loops.BufferOp, int]:
+    """Buffers take turns in slots, each in the middle of its slot.
+
+    Threads share a tensor out in order, so each then meets the same memory in every tensor. Writing
+    a line that another core has touched costs as much as reading it from there.
+    """
+    halves = {each: -(-_bytes(each).const // (2 * ALIGNMENT)) * ALIGNMENT for each in lifetimes}
+    slots: list[dict[int, int]] = []
+    members: list[list[loops.BufferOp]] = []
+    for buffer in sorted(lifetimes, key=lambda each: (-halves[each], lifetimes[each])):
+        times = range(lifetimes[buffer][0], lifetimes[buffer][1] + 1)
+        at = next((n for n, slot in enumerate(slots) if slot.keys().isdisjoint(times)), len(slots))
+        if at == len(slots):
+            slots.append({})
+            members.append([])
+        slots[at] |= dict.fromkeys(times, halves[buffer])
+        members[at].append(buffer)
+    # Slots overlap as far as their largest buffers are never alive together.
+    offsets, middles = dict[loops.BufferOp, int](), list[int]()
+    for slot, buffers in zip(slots, members):
+        gaps = (
+            middle + half + earlier[time]
+            for middle, earlier in zip(middles, slots)
+            for time, half in slot.items()
+            if time in earlier
+        )
+        middles.append(max([*slot.values(), *gaps]))
+        offsets |= {buffer: middles[-1] - halves[buffer] for buffer in buffers}
+    return offsets
+
+
 def plan_arena(func: loops.FuncOp) -> None:
     """Places a model's tensors, and the workspace of each call, which lives only during it."""
     callees, namer = func.callees(), Namer(loops.declarations(func))
@@ -106,9 +143,15 @@ def plan_arena(func: loops.FuncOp) -> None:
             Builder(call).insert(loops.BufferOp("shared", call.scratch.data, [size], U8))
     lifetimes = {op: span for op, span in _lifetimes(func).items() if op.space.data == "shared"}
     if any(extent.terms for buffer in lifetimes for extent in buffer.shape):
-        size = peak = _place(lifetimes.items())
+        size = peak = _place(lifetimes.items(), centred=True)
     else:
         size, peak = map(const, _pack(lifetimes))
+        centred = _centre(lifetimes) if loops.target_of(func).threads > 1 else {}
+        end = max((at + _bytes(buffer).const for buffer, at in centred.items()), default=0)
+        if 0 < end <= max(_LOOSEST_ARENA * peak.const, _SMALL_ARENA):
+            size = const(end)
+            for buffer, at in centred.items():
+                buffer.placement = IndicesAttr((const(at),))
     func.attributes["workspace"] = IndicesAttr((size, ZERO))
     func.attributes["peak"] = IndicesAttr((peak,))
 

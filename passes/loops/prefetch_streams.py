@@ -27,6 +27,7 @@ from cinn_dialects.passes.loops.estimates import (
     typical,
     weighted,
 )
+from cinn_dialects.passes.loops.prefetch_panels import PrefetchPanels
 from cinn_dialects.passes.rewriting import Pattern, PatternPass
 
 BYTES_AHEAD = 2048
@@ -141,9 +142,9 @@ class PrefetchStreams(Pattern[loops.FuncOp]):
 
 @dataclass(frozen=True)
 class PrefetchStreamsPass(PatternPass):
-    """Prefetches the large inputs that vector loops stream through."""
+    """Prefetches the large inputs that vector loops stream through, and packed panels."""
 
     name = "cinn-prefetch-streams"
 
     def patterns(self) -> list[RewritePattern]:
-        return [PrefetchStreams()]
+        return [PrefetchStreams(), PrefetchPanels()]

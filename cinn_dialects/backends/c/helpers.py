@@ -154,7 +154,8 @@ class Helpers:
         if name in ("store", "scatter"):
             return f"{each} if (mask[l]) {place} = a[l];"
         if name in DOT_INSTRUCTIONS:
-            return f'__asm__("{DOT_INSTRUCTIONS[name]} %2, %1, %0" : "+v"(a) : "v"(b), "v"(c));\nreturn a;'
+            instruction = f'"{DOT_INSTRUCTIONS[name]} %2, %1, %0"'
+            return f'__asm__({instruction} : "+v"(a) : "v"(b), "v"(c));\nreturn a;'
         if name == "lookup":
             return f"{value} r;\n{each} r[l] = table[index[l] & {lanes - 1}];\nreturn r;"
         if name == "splat":

@@ -151,7 +151,8 @@ class _Printer:
                 f"if {code.condition(op.condition.data)} return {code.signature.status_of(op)};"
             )
         elif isinstance(op, loops.PrefetchOp):
-            self.line(f"__builtin_prefetch({code.address(op)});")
+            level = ", 0, 2" * ("second_cache" in op.attributes)
+            self.line(f"__builtin_prefetch({code.address(op)}{level});")
         elif isinstance(op, loops.ThreadsOp):
             self.threads(op)
         elif isinstance(op, loops.CallOp):

@@ -30,7 +30,8 @@ _LARGEST_WINDOW_COST = 110
 _TILES_TO_PACK = 6
 _ROW_TILES_IN_A_COPY = 16
 _SYMBOLIC_PANELS = 4
-_CROSSING = 0.3
+# Fetching an element from another core takes as long as this many multiply-adds.
+_CROSSING = 19
 
 
 def schedule_reduction(draft: Draft) -> list[Copy]:
@@ -41,7 +42,7 @@ def schedule_reduction(draft: Draft) -> list[Copy]:
 
 
 def fuse_steady_axes(draft: Draft) -> None:
-    """The terms, and a contraction's rows: with more of those in one loop, fewer tiles are short."""
+    """The terms, and a contraction's rows: with more in one loop, fewer tiles are short."""
     work = draft.work
     draft.fuse_contiguous(work.reducing)
     if work.spatial and not any(map(work.shared_operands, work.spatial)):
@@ -201,6 +202,10 @@ class _AlongSpace(_Builder):
         """Whether the result is so small beside the operands that each thread keeps its own."""
         work, rows = self.work, iterations([*self.row_tiles, *self.rows])
         columns = iterations([*self.column_tiles, self.columns])
+        # Small weights are better read by each thread than its rows by the others.
+        in_panels = any(loop.axis != self.tile.axis for loop in self.column_tiles)
+        if in_panels and 4 * columns * work.count(work.reducing) <= work.target.l2:
+            return False
         longest = max(4 * max(work.extents[axis] for axis in work.spatial), 8 * rows, 6 * columns)
         return (
             self.contraction and self._has_small_result() and work.count(work.reducing) >= longest
@@ -330,14 +335,13 @@ class _AlongSpace(_Builder):
         )
         own_columns = all(loop.axis == self.tile.axis for loop in self.column_tiles)
         width = draft.loops[self.tile.axis].extent / self.width if own_columns else columns
-        # Panels that were packed beforehand are a model's weights, which come from far away.
-        fetching = (1.5 if self.packed or not own_columns else 0.3) / iterations(self.row_tiles[1:])
+        # Panels that were packed beforehand are a model's weights, which are asked for ahead.
+        fetching = 1.5 if self.packed else 0.3 if own_columns else 0.6
+        fetching /= iterations(self.row_tiles[1:])
         # Threads that share out the rows keep them from one stage to the next, and fetch no others.
-        crossing = (
-            0.0
-            if own_columns or batches > 1
-            else _CROSSING * rows / (columns * iterations(self.column_tiles[1:]))
-        )
+        all_columns = iterations([*self.column_tiles, self.columns])
+        crossing = _CROSSING * rows * (2 / all_columns + 1 / self.work.count(self.work.reducing))
+        crossing *= not own_columns and batches == 1
 
         def time(choice: tuple[int, int]) -> float:
             parts, size = choice

@@ -25,6 +25,11 @@ builtin.module {
       %9 = compute.reduce sum [k: i + 1] : f32 {
         compute.yield %6 : f32
       }
+      %r = compute.round_bf16 %9 : (f32) -> f32
+      %p = compute.pack_bf16 %r, %r : (f32, f32) -> f32
+      %d = compute.dot_bf16 %p, %p : (f32, f32) -> f32
+      %w = compute.cast %d : f32 to i32
+      %b = compute.dot_u8_i8 %w, %w : (i32, i32) -> i32
       compute.yield %9 : f32
     }
     compute.stage best[] : i64 {

@@ -1,0 +1,65 @@
+"""Asks for the next block of a packed operand while the tiles of rows use the present one.
+
+A model's weights come from memory. Without this, the first tile to meet a block waits for all of
+it, and the others for nothing.
+"""
+
+from __future__ import annotations
+
+from xdsl.dialects.builtin import UnitAttr
+from xdsl.pattern_rewriter import PatternRewriter
+
+from cinn_dialects.dialects import compute, loops
+from cinn_dialects.dialects.builder import Builder, access
+from cinn_dialects.dialects.dtypes import lanes_of
+from cinn_dialects.dialects.index import ZERO, Index, product, var
+from cinn_dialects.passes.loops.estimates import enclosing_loops, typical
+from cinn_dialects.passes.rewriting import Pattern
+
+_LINE, _MOST_LINES = 64, 8
+
+
+def _next_place(op: loops.LoadOp, buffer: loops.BufferOp) -> tuple[loops.ForOp, Index] | None:
+    """The loop over terms that walks along a panel, and what each of its steps should ask for."""
+    around, offset = enclosing_loops(op), buffer.offset(op.subscripts.data)
+    unrolled = [loop for loop in around if loop.kind.data == "unroll"]
+    running = [loop for loop in around if loop not in unrolled]
+    moving = [loop.variable.data in offset.vars for loop in running]
+    is_tile = any(loop.variable.data not in offset.vars for loop in unrolled)
+    if not is_tile or all(moving) or not moving[-1]:
+        return None
+    step, line = offset.stride(running[-1].variable.data), _LINE // buffer.dtype.bytes
+    if not step or not 0 < (lines := -(-(step.value or 0) // line)) <= _MOST_LINES:
+        return None
+    reusing = max(at for at, moves in enumerate(moving) if not moves)
+    values = {loop.variable.data: loop.start.data for loop in unrolled}
+    outer = [loop.variable.data for loop in running[:reusing] if loop.variable.data in offset.vars]
+    values |= {name: var(name) + 1 for name in outer[-1:]}
+    inside = (op for op in running[-1].walk() if isinstance(op, compute.LetOp))
+    if any(op.variable.data in offset.vars for op in inside):
+        return None
+    # What follows a model's weight is the next one.
+    later = offset.substitute(values) + (0 if outer else product(buffer.shape))
+    # Each tile takes one of the lines of a step.
+    return running[-1], later + var(running[reusing].variable.data) % lines * line
+
+
+class PrefetchPanels(Pattern[loops.FuncOp]):
+    matches = loops.FuncOp
+
+    def rewrite(self, op: loops.FuncOp, rewriter: PatternRewriter) -> None:
+        l1, done = loops.target_of(op).l1, set()
+        large = {
+            each.buffer.data: each
+            for each in op.buffers("input")
+            if len(each.shape) > 2 and typical(product(each.shape)) * each.dtype.bytes > 2 * l1
+        }
+        for load in [each for each in op.walk() if isinstance(each, loops.LoadOp)]:
+            buffer = large.get(load.buffer.data) if lanes_of(load.result) else None
+            if buffer and (found := _next_place(load, buffer)) and found[0] not in done:
+                done.add(found[0])
+                place = access(load.buffer.data, [*[ZERO] * (len(buffer.shape) - 1), found[1]])
+                ask = Builder(next(iter(found[0].body.ops))).create(
+                    loops.PrefetchOp, (), None, **place
+                )
+                ask.attributes["second_cache"] = UnitAttr()
