@@ -258,8 +258,14 @@ def convolutions():
         ints(0, 256, 2, 7, 6, 5, dtype=np.uint8),
         ints(-128, 128, 16, 7, 3, 3, dtype=np.int8),
     )
-    yield case("conv2d_u8_i8", lambda x, w, **a: conv(x * 1.0, w, **a), pixels, filters, padding=1)
-    yield case("matmul_u8_i8", lambda x, y: x.astype(int) @ y, pixels[..., :3], filters[0])
+    yield case(
+        "conv2d_u8_i8",
+        lambda x, w, **a: conv(x * 1.0, w, **a).astype(np.int32),
+        pixels,
+        filters,
+        padding=1,
+    )
+    yield case("matmul_u8_i8", lambda x, y: x.astype(np.int32) @ y, pixels[..., :3], filters[0])
     yield case("conv2d", conv, floats(2, 3, 9), floats(4, 3, 4), stride=2, padding="same_lower")
     yield case("conv2d", conv, x, floats(8, 16, 2, 3), stride=[1, 2], dilation=2, padding="same")
     yield case(

@@ -155,7 +155,9 @@ def test_wrong_weights_are_refused(weights, message):
 
 
 def test_a_function_takes_no_weights():
-    with pytest.raises(cinn.ArgumentError, match="weights and valid_places are for graphs"):
+    with pytest.raises(
+        cinn.ArgumentError, match="weights, valid_places and dynamic are for graphs"
+    ):
         cinn.build(cinn.parse("func f(X: f32[4]) -> Y { Y[i: 4] = X[i] }"), weights={})
 
 

@@ -71,7 +71,9 @@ def test_images_may_lie_in_another_layout(layout):
 
 # The axes of each operand that an operator needs to know.
 FIXED_AXES = {
-    **dict.fromkeys(("conv2d", "depthwise_conv2d", "conv2d_transpose"), ([1], [0, 1])),
+    **dict.fromkeys(
+        ("conv2d", "conv2d_u8_i8", "depthwise_conv2d", "conv2d_transpose"), ([1], [0, 1])
+    ),
     **dict.fromkeys(("gather_nd", "scatter_nd"), ([], [-1])),
     **dict.fromkeys(("fft", "ifft", "irfft", "magnitude"), ([-2, -1],)),
     "rfft": ([-1],),

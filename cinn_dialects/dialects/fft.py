@@ -35,7 +35,7 @@ class Scheme(StrEnum):
     """rocFFT's names. A `KERNEL_` is a leaf; R is a row FFT, C a column FFT, T a transposition."""
 
     @staticmethod
-    def _generate_next_value_(name: str, *_: Any) -> str:  # type: ignore[override]
+    def _generate_next_value_(name: str, *_: Any) -> str:
         return name.removeprefix("CS_")
 
     CS_NONE = auto()
@@ -208,8 +208,8 @@ class PlanOp(FunctionOp):
     """A transform of any number of items, in `f32` or `f64`. It holds the root of its tree."""
 
     name = "fft.plan"
-    element = prop_def(TypeAttribute)
-    assembly_format = None
+    element = prop_def()
+    assembly_format = None  # type: ignore[assignment]
 
     def __init__(self, name: str, dtype: DType, root: NodeOp) -> None:
         super().__init__(name, [BATCH, *Index.of(root["stride"]).vars], ["y"])

@@ -13,7 +13,7 @@ import numpy as np
 from cinn_dialects.backends.signature import weight_offsets
 from cinn_dialects.dialects import loops
 from cinn_dialects.dialects.attributes import IndicesAttr
-from cinn_dialects.passes.loops.estimates import guesses_in
+from cinn_dialects.passes.loops.estimates import guesses_in, typical
 from cinn_dialects.runtime.kernel import Kernel
 from cinn_dialects.runtime.native import aligned_bytes
 
@@ -58,7 +58,7 @@ def record_of(func: loops.FuncOp) -> dict[str, Any]:
     ]
     guesses = guesses_in(func.get_toplevel_object())  # type: ignore[arg-type]
     sizes = (cast(IndicesAttr, func.attributes[name]).data[0] for name in ("workspace", "peak"))
-    arena, peak = (each.evaluate(guesses) for each in sizes)
+    arena, peak = (typical(each, guesses) for each in sizes)
     return {"calls": calls, "arena_bytes": arena, "peak_bytes": peak}
 
 

@@ -22,8 +22,8 @@ from cinn_dialects.dialects.mir_attributes import Kernel, KernelsAttr, Type
 from cinn_dialects.dialects.places import BF16, BLOCKED, Place
 from cinn_dialects.errors import ArgumentError, located
 from cinn_dialects.ops.instructs import function_of
-from cinn_dialects.ops.registry import DIRECT, UnsuitableError
-from cinn_dialects.passes.choices import choose
+from cinn_dialects.ops.registry import DIRECT, UnsuitableError, find
+from cinn_dialects.passes.choices import choose, choosing
 from cinn_dialects.passes.graph.editing import is_view, meaning_of, operator_of
 from cinn_dialects.passes.graph.hoisting import hoist
 from cinn_dialects.passes.graph.kernels import (
@@ -44,6 +44,7 @@ from cinn_dialects.target import Target
 _LAYOUTS = ("NHWC", BLOCKED, "plain")
 # Each place is this much worse than the one before it in the list.
 _PREFERENCE = 1.03
+_MOST_KNOWN = 4096
 # In cycles: starting a kernel, moving a byte to another layout, and fetching one of a weight.
 _START, _CONVERSION, _WEIGHT = 3000, 0.25, 0.1
 
@@ -106,7 +107,31 @@ def _choices(op: mir.InstructOp, valid: Sequence[Place], target: Target) -> list
     return choices
 
 
+# A tuner picks a graph's kernels many times over.
+_known_cycles: dict[Hashable, float] = {}
+
+
 def _cycles(op: mir.InstructOp, kernel: Kernel, interface: Interface, target: Target) -> float:
+    formula = find(op.op_type).formulas[kernel.name] if operator_of(op) else op
+    guesses = (typical(type.elements) for type in interface.operands)
+    key = (
+        formula,
+        op.settings.text,
+        kernel,
+        interface,
+        target,
+        *map(is_weight, op.operands),
+        *guesses,
+    )
+    if key not in _known_cycles:
+        if len(_known_cycles) >= _MOST_KNOWN:
+            _known_cycles.clear()
+        with choosing({}):
+            _known_cycles[key] = _estimate(op, kernel, interface, target)
+    return _known_cycles[key]
+
+
+def _estimate(op: mir.InstructOp, kernel: Kernel, interface: Interface, target: Target) -> float:
     func, weights = kernel_function(op, kernel, interface, target), [*map(is_weight, op.operands)]
     use_dots(func, target)
     kept = hoist(func, weights).kept

@@ -30,6 +30,13 @@ builtin.module attributes {loops.target = #loops.target<avx2, l1 = 32768, l2 = 5
       }
     }
   }
+  loops.func @calls sizes(N) -> (Y) {
+    loops.buffer input X[N, 8] : f32
+    loops.buffer output Y[N] : f32
+    loops.buffer shared at[N] : i64
+    loops.call statements(X) -> (Y, at)
+    loops.call_at statements(X) -> (Y, at) at [8, 1, 1] sizes [N - 1]
+  }
   loops.func @vectors sizes() -> (Y) {
     loops.buffer input X[16] : f32
     loops.buffer output Y[16] : f32

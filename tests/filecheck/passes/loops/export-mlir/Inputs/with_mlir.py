@@ -108,7 +108,7 @@ def _cases():
 def main(command, folder):
     if command == "accept":
         for path in sorted(Path(folder).glob("*.cinn")):
-            for stage, passes in STAGES.items():
+            for stage, passes in () if cinn.load(path).is_model else STAGES.items():
                 tool("mlir-opt", str(export(cinn.load(path), passes)[0]).encode(), *TO_LLVM)
                 print(f"{path.stem}, {stage}: accepted")
         return
