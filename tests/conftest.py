@@ -21,6 +21,19 @@ def _own_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture
+def poisoned_memory(monkeypatch):
+    """An element that a kernel forgets to write shows up in its result."""
+    empty = np.empty
+
+    def poisoned(*arguments, **options):
+        array = empty(*arguments, **options)
+        array.reshape(-1).view(np.uint8)[...] = 0x7F
+        return array
+
+    monkeypatch.setattr(np, "empty", poisoned)
+
+
 @pytest.fixture(params=["c", "numpy"])
 def backend(request):
     return request.param

@@ -87,8 +87,8 @@ class Run:
     def _may_fail_on_data(self) -> bool:
         return self.signature.fails_late
 
-    def _has_f32(self) -> bool:
-        return F32 in survey.types_in(self.nests)
+    def _usual_tolerance(self) -> float:
+        return 1e-3 if F32 in survey.types_in(self.nests) else 1e-9
 
     def _operations(self, sizes: dict[str, int]) -> int:
         # Scheduled loops recompute, pad and expand maths, so only formulas are counted.
@@ -216,9 +216,7 @@ class Run:
         return self._compare("error", outputs, self._call(reference), "the NumPy back end")
 
     def _compare(self, label: str, outputs: Outputs, expected: Outputs, other: str) -> list[str]:
-        tolerance = self.args.tolerance
-        if tolerance is None:
-            tolerance = 1e-3 if self._has_f32() else 1e-9
+        tolerance = self._usual_tolerance() if self.args.tolerance is None else self.args.tolerance
         errors = {name: relative_error(outputs.get(name), each) for name, each in expected.items()}
         say(label, f"{max(errors.values()):.1e} against {other}")
         return [

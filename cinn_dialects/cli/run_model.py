@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from cinn_dialects.backends.signature import Signature
 from cinn_dialects.cli.run import Run, duration, figure, say
+from cinn_dialects.cli.settings import valid_places
 from cinn_dialects.dialects import mir
+from cinn_dialects.dialects.places import BF16
 from cinn_dialects.lang.expr import counted
 from cinn_dialects.lowering import declared_signature
 from cinn_dialects.runtime.entry import Timing
@@ -61,8 +64,14 @@ class ModelRun(Run):
     def _may_fail_on_data(self) -> bool:
         return True
 
-    def _has_f32(self) -> bool:
-        return True
+    def _usual_tolerance(self) -> float:
+        """In a lower precision the error is the user's choice, so it is only reported."""
+        instructs = getattr(self.program.function, "instructs", ())
+        quantises = any(
+            op.op_type == "cast" and op.attrs["dtype"] in ("u8", "i8") for op in instructs
+        )
+        narrows = any(place.precision == BF16 for place in valid_places(self.args) or ())
+        return math.inf if quantises or narrows else 1e-3
 
     def _report_work(self, kernel: Any, seconds: float, moved: int) -> None:
         model: Model = kernel

@@ -11,7 +11,7 @@ from enum import StrEnum, auto
 from math import prod
 from typing import Any, Literal, Self, get_args
 
-from xdsl.ir import Block, Dialect, Region, TypeAttribute
+from xdsl.ir import Block, Dialect, Region
 from xdsl.irdl import IRDLOperation, irdl_op_definition, prop_def, region_def, traits_def
 from xdsl.parser import Parser
 from xdsl.printer import Printer

@@ -8,12 +8,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, get_args
 
-from xdsl.dialects.builtin import ModuleOp, UnitAttr
-from xdsl.ir import Attribute, Block, Data, Dialect, Operation, Region, TypeAttribute
+from xdsl.dialects.builtin import UnitAttr
+from xdsl.ir import Attribute, Block, Dialect, Operation, Region, TypeAttribute
 from xdsl.irdl import (
     IRDLOperation,
     ParsePropInAttrDict,
-    irdl_attr_definition,
     irdl_op_definition,
     operand_def,
     opt_operand_def,
@@ -24,7 +23,7 @@ from xdsl.irdl import (
     traits_def,
     var_operand_def,
 )
-from xdsl.parser import AttrParser, Parser
+from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import HasParent, MemoryReadEffect, MemoryWriteEffect, NoTerminator
 
@@ -43,52 +42,13 @@ from cinn_dialects.dialects.compute import REDUCTIONS, FunctionOp, parse_body
 from cinn_dialects.dialects.dtypes import DType, dtype_of, lanes_of
 from cinn_dialects.dialects.index import ONE, ZERO, Index, product
 from cinn_dialects.dialects.index.facts import recombined
+from cinn_dialects.dialects.machine import TargetAttr
+from cinn_dialects.dialects.machine import target_of as target_of
 from cinn_dialects.dialects.scoping import Scoped, invalid
 from cinn_dialects.dialects.weights import HoldsWeight
-from cinn_dialects.errors import ArgumentError
-from cinn_dialects.target import Target
 
 LoopKind = Literal["serial", "parallel", "vector", "unroll", "array"]
 Space = Literal["input", "output", "constant", "shared", "thread", "register"]
-
-
-_TARGET_NUMBERS = ("l1", "l2", "threads")
-
-
-@irdl_attr_definition
-class TargetAttr(Data[Target]):
-    """The machine, as the module's `loops.target` attribute: `<avx2, l1 = 32768, threads = 4>`."""
-
-    name = "loops.target"
-
-    @classmethod
-    def parse_parameter(cls, parser: AttrParser) -> Target:
-        with parser.in_angle_brackets():
-            isa, numbers, dots = parser.parse_identifier(), dict[str, Any](), []
-            while parser.parse_optional_punctuation(","):
-                if key := parser.parse_optional_keyword_in(_TARGET_NUMBERS):
-                    parser.parse_punctuation("=")
-                    numbers[key] = parser.parse_integer()
-                else:
-                    dots.append(parser.parse_identifier())
-            try:
-                return Target(isa, **numbers, dots=tuple(dots))
-            except ArgumentError as error:
-                parser.raise_error(str(error))
-
-    def print_parameter(self, printer: Printer) -> None:
-        numbers = (f"{key} = {getattr(self.data, key)}" for key in _TARGET_NUMBERS)
-        printer.print_string(f"<{', '.join([self.data.isa, *numbers, *self.data.dots])}>")
-
-
-def target_of(op: Operation | Block) -> Target:
-    """The target of the module around an op. A module that names none gets this machine."""
-    module = op.get_toplevel_object()
-    assert isinstance(module, ModuleOp)
-    target = module.attributes.get(TargetAttr.name)
-    if not isinstance(target, TargetAttr):
-        target = module.attributes[TargetAttr.name] = TargetAttr(Target.host())
-    return target.data
 
 
 @irdl_op_definition

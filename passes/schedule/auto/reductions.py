@@ -247,8 +247,11 @@ class _AlongSpace(_Builder):
 
     def _is_streamed(self, read: Read) -> bool:
         """Whether a tile would walk down the columns of a large operand that is read in place."""
+        # One that stays in cache is as quick to walk, and many rows make up for fetching it.
+        is_reused = iterations(self.row_tiles) >= _TILES_TO_PACK
         return (
-            self._term_stride(read) > self.width * read.bytes
+            not (is_reused and self._matrix_bytes(read) <= self.work.target.l2 // 2)
+            and self._term_stride(read) > self.width * read.bytes
             and self._matrix_bytes(read) > 2 * self.work.target.l1
             and self.work.count(self.work.reducing) > 2 * _STREAMS
             and all(read.dimension(axis) is not None for axis in read.axes)
@@ -296,6 +299,9 @@ class _AlongSpace(_Builder):
         if any(self._term_stride(read) >= CACHE_LINE for read in broadcast):
             # Each term of such an operand takes a line of its own in the first cache.
             limit = min(limit, self.work.target.l1 // 3 // CACHE_LINE)
+        if self.tile.vectors == 1 and not self.contraction:
+            # One accumulator waits for each sum, but the core can overlap short blocks.
+            limit = min(limit, _STREAMS)
         if self.streaming:
             limit = _STREAMS if self.rows else _STREAMS // 2
         # No longer than this, so that a sum stays as accurate.
