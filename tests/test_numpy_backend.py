@@ -4,7 +4,9 @@ import pytest
 from numpy_programs import (
     CASES,
     HEAT,
+    MATRIX,
     SIZES,
+    SOFTMAX,
     arguments_for,
     build,
     close,

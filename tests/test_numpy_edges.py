@@ -10,6 +10,7 @@ from numpy_programs import (
     CASES,
     IMAGES,
     MATMUL,
+    MATRIX,
     NEAREST,
     PRODUCT,
     arguments_for,
