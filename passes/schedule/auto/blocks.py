@@ -19,10 +19,25 @@ from cinn_dialects.passes.schedule.auto.stages import shape, shape_copy, work_of
 from cinn_dialects.passes.schedule.auto.tiles import best_tile
 from cinn_dialects.passes.schedule.handles import Schedule
 
-# A strip of a stencil chain recomputes its first rows, so one of unknown height is this long.
+# A strip of a stencil chain recomputes its first rows, so a lone one of unknown height is long.
 _STRIP = 64
+# With this many blocks for each thread, one more or less does not matter.
+_MANY_BLOCKS = 16
 # Each block reads a contraction's other operand again, from the second cache or from further away.
 _FEWEST_ROWS_FAR, _MOST_ROWS = 24, 96
+
+
+def _evened(rows: int, multiple: int, extent: int, threads: int) -> int:
+    """About as many rows, in blocks that leave the busiest thread least to do."""
+    share = ceil(extent / threads)
+
+    def time(size: int) -> float:
+        blocks = ceil(ceil(extent / size) / threads)
+        # A short tile takes part of the time of the rows that it lacks.
+        return min(blocks * size, extent) + blocks * (-size % multiple / 4 + 0.1)
+
+    sizes = range(ceil(rows / 2 / multiple) * multiple, rows * 3 // 2 + 1, multiple)
+    return min([rows, ceil(share / ceil(share / rows)), *sizes], key=time)
 
 
 class GroupScheduler:
@@ -71,20 +86,26 @@ class GroupScheduler:
         outer = [draft.loops.pop(axis) for axis in self.root.axes[:-1]]
         row = draft.loops.pop(self.root.axes[-1])
         share = ceil(row.extent / (1 if is_even(iterations(outer), self.threads) else self.threads))
-        if self.rolling:
-            rows = how_many(self.root.work.name, "strip", _STRIP if row.symbolic else share, share)
+        if self.rolling and row.symbolic and self.threads > 1:
+            [blocks], inner = draft.split_outer(row, self.threads)
         else:
-            rows = self._block_rows(_MOST_ROWS << 20 if row.symbolic else share)
-        # The members need a loop to stand in, even if it runs once.
-        [blocks], inner = draft.split(replace(row, symbolic=True), rows, "block row")
-        outer.append(replace(blocks, symbolic=row.symbolic))
+            if self.rolling:
+                rows = how_many(
+                    self.root.work.name, "strip", _STRIP if row.symbolic else share, share
+                )
+            else:
+                rows = self._block_rows(row, share)
+            # The members need a loop to stand in, even if it runs once.
+            [blocks], inner = draft.split(replace(row, symbolic=True), rows, "block row")
+            blocks = replace(blocks, symbolic=row.symbolic)
+        outer.append(blocks)
         draft.reorder([*outer, inner, *draft.loops.values()])
         if self.rolling:
             return [*outer, inner], 1
         draft.loops[row.axis] = inner
         return outer, rows
 
-    def _block_rows(self, most: int) -> int:
+    def _block_rows(self, row: Loop, share: int) -> int:
         """Few rows, so that they stay in cache, but whole register tiles of them."""
         deepest = [each for each in self.everyone if len(each.axes) == self.depth]
         written = read = operands = 0
@@ -112,7 +133,10 @@ class GroupScheduler:
         if operands:
             fewest = _FEWEST_ROWS_FAR if operands > self.target.l2 // 2 else FEWEST_ROWS_NEAR
             rows = max(rows, fewest, min(self.target.l2 // 8 // max(written, 1), _MOST_ROWS))
+        most = _MOST_ROWS << 20 if row.symbolic else share
         rows = min(max(ceil(rows / multiple), 1) * multiple, most)
+        if share < row.extent and share < _MANY_BLOCKS * rows:
+            rows = _evened(rows, multiple, row.extent, self.threads)
         return how_many(self.root.work.name, "rows", rows, most, multiple)
 
     def _parallelize(self, outer: list[Loop], copy_depths: list[int]) -> tuple[int, list[str]]:
