@@ -48,7 +48,8 @@ def fuse_steady_axes(draft: Draft) -> None:
     if work.spatial and not any(map(work.shared_operands, work.spatial)):
         # Short rows that follow each other fill whole vectors together.
         last = work.spatial[-1]
-        plain = all(read.stride(last) == 1 for read in work.term_reads)
+        moving = [read for read in work.term_reads if read.axes.intersection(work.spatial)]
+        plain = all(read.stride(last) == 1 for read in moving)
         if plain and work.extents[last] % work.lanes and work.symbolic.isdisjoint(work.spatial):
             return draft.fuse_contiguous([axis for axis in work.spatial if axis in draft.loops])
     rows = [a for a in work.spatial[:-1] if a in draft.loops and work.shared_operands(a)]
