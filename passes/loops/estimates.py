@@ -28,7 +28,7 @@ def typical(index: Index, values: dict[str, int] | None = None) -> int:
 
 def guesses_in(module: ModuleOp) -> dict[str, int]:
     for graph in (op for op in module.ops if op.name == "mir.graph"):
-        return graph.usual_sizes(_IMAGE_SIDE, _SEQUENCE)  # type: ignore[attr-defined]
+        return graph.usual_sizes(_IMAGE_SIDE, _SEQUENCE)
     saved = module.attributes.get(TYPICAL_SIZES)
     pairs = saved.data.items() if isinstance(saved, DictionaryAttr) else ()
     return {name: each.value.data for name, each in pairs if isinstance(each, IntegerAttr)}
