@@ -72,6 +72,13 @@ def draw_primitive(rng, schedule, primitive):
         tensor = rng.choice(sources)
         return schedule[tensor], (stage, rng.choice([(), layout(tensor)]))
 
+    def unfolded():
+        read = rng.choice([each for each in nest.stage.reads if each.tensor.data in sources])
+        kept = [at for at in range(len(read.subscripts.data)) if rng.random() < 0.5]
+        used = {n for at, s in enumerate(read.subscripts.data) if at not in kept for n in s.vars}
+        items = kept + [axis for axis in nest.axis_extents if axis in used or rng.random() < 0.1]
+        return read.tensor.data, rng.sample(items, len(items))
+
     arguments = {
         "split": lambda: (rng.choice(names), factor(), tail()),
         "split_outer": lambda: (rng.choice(names), rng.randint(1, 4), tail()),
@@ -89,6 +96,8 @@ def draw_primitive(rng, schedule, primitive):
         "cache_write": lambda: (rng.choice([None] * bool(reducing) + names),),
         "rfactor": lambda: (rng.choice(reducing), rng.choice([None, None, *names])),
         "transform_layout": lambda: (layout(nest.name),),
+        "reindex": unfolded,
+        "transpose": lambda: (rng.sample(axes := nest.stage.inner_variables(), len(axes)),),
         "prefetch": lambda: (rng.choice(sources), rng.choice(names), 2),
         **dict.fromkeys(("compute_inline", "reverse_compute_inline"), tuple),
         **dict.fromkeys(
@@ -157,7 +166,7 @@ def check_witness(program, witness, case):
     ):
         return
     if any(
-        op.primitive() in ("transform_layout", "share_buffer_with", "cache_read")
+        op.primitive() in ("transform_layout", "share_buffer_with", "cache_read", "reindex")
         for op in program.module.walk()
         if hasattr(op, "primitive")
     ):

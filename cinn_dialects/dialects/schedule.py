@@ -44,10 +44,12 @@ _KINDS: dict[str, Callable[[Argument], bool]] = {
     "loops": lambda value: isinstance(value, tuple) and all(isinstance(v, str) for v in value),
     "positive number": lambda value: isinstance(value, int) and 0 < value < 1 << 31,
     "tail": lambda value: value in TAILS,
+    "axes": lambda value: isinstance(value, tuple) and all(isinstance(v, str | int) for v in value),
     "layout": lambda value: isinstance(value, tuple) and all(map(_is_layout_item, value)),
 }
-_KINDS |= {"stages": _KINDS["loops"], "name": _KINDS["loop"]}
-_WORDS = {"loops": "a list of loops", "stages": "a list of stages", "optional loop": "a loop"}
+_KINDS |= {"stages": _KINDS["loops"], "name": _KINDS["loop"], "tensor": _KINDS["stage"]}
+_WORDS = {kind: f"a list of {kind}" for kind in ("loops", "stages", "axes")}
+_WORDS |= {"optional loop": "a loop"}
 
 
 @irdl_attr_definition
@@ -233,11 +235,13 @@ _primitive(
     layout="layout",
     along="optional loop",
 )
+_primitive("reindex", "Reads a copy that has other axes.", 1, tensor="tensor", axes="axes")
+_primitive("transpose", "Computes a stage with its axes in another order.", 1, axes="axes")
 _primitive("cache_write", "Accumulates in a local tile.", loop="optional loop")
 _primitive("rfactor", "Keeps a partial result for each iteration.", loop="loop", at="optional loop")
 _primitive("transform_layout", "Permutes and blocks a stage's storage.", layout="layout")
 _primitive(
-    "prefetch", "Fetches a later iteration's data.", tensor="stage", loop="loop", distance=_FACTOR
+    "prefetch", "Fetches a later iteration's data.", tensor="tensor", loop="loop", distance=_FACTOR
 )
 _primitive("copy_transform", "Repeats another stage's loop primitives.", other="stage")
 _primitive("share_buffer_with", "Uses another stage's storage.", other="stage")

@@ -95,6 +95,11 @@ class Stage:
         self._apply(primitive, *arguments, names=names)
         return tuple(map(LoopHandle, names)) if len(names) > 1 else LoopHandle(names[0])
 
+    def _make_stage(self, primitive: str, names: Names, default: str, *arguments: Any) -> Stage:
+        names = names or [Namer(self.schedule.plan.tensors).fresh(default)]
+        self._apply(primitive, *arguments, names=names)
+        return self.schedule[names[0]]
+
     def _at(self, primitive: str, other: StageLike, loop: LoopLike | None) -> None:
         host = self.schedule[other]
         self._apply(primitive, host.name, None if loop is None else host._loop(loop))
@@ -279,12 +284,29 @@ class Stage:
         `along`, only the reads that move with that axis of the reader use the copy.
         """
         stages = readers if isinstance(readers, list | tuple) else [readers]
-        if names is None:
-            names = [Namer(self.schedule.plan.tensors).fresh(f"{self.name}_cache")]
-        self._apply(
-            "cache_read", [self.schedule[each].name for each in stages], layout, along, names=names
-        )
-        return self.schedule[names[0]]
+        readers = [self.schedule[each].name for each in stages]
+        return self._make_stage("cache_read", names, f"{self.name}_cache", readers, layout, along)
+
+    def reindex(self, tensor: StageLike, axes: Sequence[Any], *, names: Names = None) -> Stage:
+        """Makes this stage read a copy of a tensor that has these axes, and gives the copy's stage.
+
+            Y[x] = sum(X[c, 2 * x + b] ...)        with [0, b, x]
+            =>  X_reindexed[c, b, x] = X[c, 2 * x + b]; Y[x] = sum(X_reindexed[c, b, x] ...)
+
+        A number is a dimension of the tensor, and a name is an axis of this stage, over which the
+        other dimensions are unfolded. That is im2col, and TVM's `reindex`.
+        """
+        source = self.schedule[tensor].name
+        return self._make_stage("reindex", names, f"{source}_reindexed", source, _axes(axes))
+
+    def transpose(self, axes: Sequence[Any], *, names: Names = None) -> Stage:
+        """Moves the formula to a new stage with its axes in this order, and gives that stage.
+
+            C[i, j] = f(i, j)  =>  C_transposed[j, i] = f(i, j); C[i, j] = C_transposed[j, i]
+
+        It comes before the stage's other primitives. Unlike `transform_layout`, it suits an output.
+        """
+        return self._make_stage("transpose", names, f"{self.name}_transposed", _axes(axes))
 
     def cache_write(self, loop: LoopLike | None = None) -> None:
         """Keeps the elements that one iteration of `loop` works on in a local tile.
@@ -344,6 +366,10 @@ class Stage:
         B; C  =>  C; B        with B.ctrl_depend(C)
         """
         self._apply("ctrl_depend", self.schedule[other].name)
+
+
+def _axes(axes: Any) -> Any:
+    return [getattr(a, "name", a) for a in axes] if isinstance(axes, list | tuple) else axes
 
 
 def _argument(value: Any) -> Argument:

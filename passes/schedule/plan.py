@@ -23,6 +23,7 @@ from cinn_dialects.passes.rewriting import erase
 from cinn_dialects.passes.schedule.formula import Copier, Formula
 from cinn_dialects.passes.schedule.layout import check_layout
 from cinn_dialects.passes.schedule.nest import Accumulator, Nest, Prefetch, Site
+from cinn_dialects.passes.schedule.reindexing import reindexed, transposed
 from cinn_dialects.passes.schedule.tensorize import match_for, tensorize
 
 MAX_INLINED_OPS = 200_000
@@ -102,7 +103,7 @@ class Plan:
             owner = nest
             for kind, value in zip(kinds, op.arguments.data):
                 # A loop that follows a stage is one of that stage's.
-                if kind == "stage" and op.primitive() != "prefetch":
+                if kind == "stage":
                     arguments.append(owner := self.nest(str(value)))
                 elif kind == "loops" and isinstance(value, tuple):
                     arguments.append([owner.find(name) for name in value])
@@ -150,6 +151,26 @@ class Plan:
         for words in tensorize(match, op.names.data):
             self.add_stage(words, nest.stage).history.append(op)
         self._record_reads(nest.stage)
+
+    def _reindex(self, nest: Nest, op: PrimitiveOp, tensor: str, axes: Any) -> None:
+        copy = reindexed(nest, self.tensor(tensor), axes, op.names.data[0])
+        self.add_stage(copy, nest.stage).history.append(op)
+        self.redirect([r for r in nest.stage.reads if r.tensor.data == tensor], copy.tensor.data)
+
+    def _transpose(self, nest: Nest, op: PrimitiveOp, axes: Any) -> None:
+        if self.is_recurrence(nest):
+            raise ScheduleError(
+                f"cannot transpose {nest.name}, which reads its own earlier elements"
+            )
+        shaped = any(each.primitive() not in ("reindex", "tensorize") for each in nest.history)
+        sites = (site for n in self.nests.values() for site in (n.site, n.storage_site) if site)
+        if shaped or any(site.host is nest for site in sites):
+            raise ScheduleError(f"cannot transpose {nest.name} once it has a schedule")
+        inner = transposed(nest.stage, axes, op.names.data[0])
+        self.add_stage(inner, nest.stage).history.append(op)
+        self._record_reads(nest.stage)
+        nest.reduction, nest.loops = None, [loop for loop in nest.roots if not loop.reduces]
+        nest.roots = list(nest.loops)
 
     def _compute_at(self, nest: Nest, op: PrimitiveOp, host: Nest, loop: Any) -> None:
         inside: Nest | None = host

@@ -79,9 +79,12 @@ def _translated(op: PrimitiveOp, theirs: Plan, ours: Plan) -> tuple[str, list[An
         ]
     owner, arguments = theirs.nest(op.stage.data), list[Any]()
     for kind, value in zip(op.PARAMETERS.values(), given):
-        if kind == "stage":
-            owner = owner if op.primitive() == "prefetch" else theirs.nest(value)
+        if kind in ("stage", "tensor"):
+            owner = theirs.nest(value) if kind == "stage" else owner
             arguments.append(tensors[value])
+        elif kind == "axes":
+            own = dict(zip(owner.axis_extents, ours.nest(tensors[owner.name]).axis_extents))
+            arguments.append([own.get(each, each) for each in value])
         elif kind == "loops":
             arguments.append([owner.loops.index(owner.find(name)) for name in value])
         elif "loop" in kind and value is not None:

@@ -18,6 +18,7 @@ from cinn_dialects.locations import writing_at
 from cinn_dialects.passes.choices import whether
 from cinn_dialects.passes.rewriting import Pattern, PatternPass
 from cinn_dialects.passes.schedule.auto.blocks import GroupScheduler
+from cinn_dialects.passes.schedule.auto.forms import change_form
 from cinn_dialects.passes.schedule.auto.groups import find_groups
 from cinn_dialects.passes.schedule.auto.inlining import inline_stages
 from cinn_dialects.passes.schedule.auto.maps import schedule_recurrence, schedule_scatter
@@ -56,9 +57,15 @@ def _use_dots(schedule: Schedule, free: set[Nest], target: Target) -> None:
 def complete_schedule(schedule: Schedule, target: Target) -> None:
     plan, free = schedule.plan, _untouched(schedule.plan)
     _use_dots(schedule, free, target)
-    inline_stages(schedule, free, target)
+    stored: dict[Nest, set[str]] = {}
+    for nest in [nest for nest in plan.live_nests() if nest in free and nest.reduction]:
+        stored |= change_form(schedule, Work(plan, nest, target))
+    free.update(stored)
+    inline_stages(schedule, free, stored, target)
     works = [Work(plan, nest, target) for nest in plan.live_nests() if nest in free]
-    plain = {w.name for w in works if not plan.is_recurrence(w.nest) and not w.formula.scatter_keys}
+    for work in works:
+        work.whole = stored.get(work.nest, set())
+    plain = {w.name: w for w in works if not (plan.is_recurrence(w.nest) or w.formula.scatter_keys)}
     for group in find_groups(plan, works, plain):
         work = group.root.work
         if group.members:

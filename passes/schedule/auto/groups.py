@@ -7,8 +7,9 @@ deep as the leading axes that it follows.
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from cinn_dialects.dialects.index import Atom, Index
 from cinn_dialects.passes.choices import choose, whether
@@ -59,11 +60,15 @@ class Group:
         return next((each for each in (self.root, *self.members) if each.work.name == name), None)
 
 
-def new_group(work: Work, movable: Collection[str]) -> Group:
+def new_group(work: Work, movable: Mapping[str, Work]) -> Group:
     axes = [axis for axis in work.spatial if work.extents[axis] > 1]
     # A few channels that share one producer's values go inside the rows, so that it can follow.
     followed = {axis for read in work.reads if read.tensor in movable for axis in read.axes}
     channels = [a for a in axes[:-1] if a not in followed and work.extents[a] <= _MOST_CHANNELS]
+    # So do the axes that a producer keeps whole.
+    for read in (read for read in work.reads if read.tensor in movable):
+        own = zip(movable[read.tensor].spatial, read.subscripts)
+        channels += [a for axis, at in own if axis in movable[read.tensor].whole for a in at.vars]
     axes = [axis for axis in axes[:-1] if axis not in channels] + axes[-1:]
     return Group(Member(work, axes))
 
@@ -114,7 +119,7 @@ def _unclamped(subscript: Index, axis: str) -> Index:
     return subscript.map_atoms(loosest)
 
 
-def find_groups(plan: Plan, works: list[Work], movable: Collection[str]) -> list[Group]:
+def find_groups(plan: Plan, works: list[Work], movable: Mapping[str, Work]) -> list[Group]:
     """`works` has the producers first. Stages that are not `movable` neither join nor host."""
     groups: list[Group] = []
     homes: dict[str, Group] = {}
@@ -145,12 +150,13 @@ def _joining(plan: Plan, group: Group, work: Work, readers: list[str]) -> Member
         )
     member = Member(work, [], set().union(*(view.halos for view in views)))
     for axes in zip(*(view.axes for view in views)):
-        if len(set(axes)) > 1:
+        if len(set(axes)) > 1 or axes[0] in work.whole:
             break
         member.axes.append(axes[0])
     root = group.root
     # The root's last axis is left to its lanes, and nothing slides along any but the deepest loop.
     del member.axes[max(len(root.axes) - 1, 1) :]
+    del member.axes[len([*takewhile(lambda axis: axis not in root.work.whole, root.axes)]) :]
     deepest = len(member.axes)
     del member.axes[choose(work.name, "depth", deepest, lambda: range(1, deepest)) :]
     del member.axes[min(member.halos, default=len(member.axes)) + 1 :]

@@ -26,12 +26,14 @@ _SHORT_AXIS = 4
 _LARGEST_FORMULA = 400
 
 
-def inline_stages(schedule: Schedule, free: Collection[Nest], target: Target) -> None:
+def inline_stages(
+    schedule: Schedule, free: Collection[Nest], stored: Collection[Nest], target: Target
+) -> None:
     plan = schedule.plan
     for nest in reversed(plan.live_nests()):
         consumers = plan.consumers(nest.name)
         movable = nest in free and nest.name not in plan.outputs and not plan.is_recurrence(nest)
-        if movable and all(each in free for each in consumers):
+        if movable and nest not in stored and all(each in free for each in consumers):
             work, *readers = (Work(plan, each, target) for each in (nest, *consumers))
             fits = all(_fits(work, reader, plan) for reader in readers)
             if fits and whether(nest.name, "inline", _is_cheaper(work, readers)):

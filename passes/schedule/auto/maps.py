@@ -44,6 +44,7 @@ def schedule_map(draft: Draft, axes: list[str]) -> list[Copy]:
         _schedule_lanes(draft, axis, axes)
         return copies
     others = [draft.loops[each] for each in axes if each not in (axis, rows)]
+    others = draft.ordered(others, "batches")
     return copies + _schedule_transposition(draft, rows, axis, others)
 
 
@@ -107,7 +108,8 @@ def _schedule_transposition(draft: Draft, rows: str, columns: str, outer: list[L
         square, lane = ([], lane) if staged else draft.split(lane, work.lanes, "square lane")
         outer, squares, inner = outer + blocks, squares + square, [*inner, lane]
     # Squares follow each other along the rows that are read, which are further away.
-    draft.reorder([*outer, *(squares[::-1] if work.blocked else squares), *inner])
+    across = whether(work.name, "across", bool(work.blocked), len(squares) > 1)
+    draft.reorder([*outer, *(squares[::-1] if across else squares), *inner])
     draft.stage.vectorize(inner[-1].name)
     copies = [
         pack(draft, r, columns, None, outer[-1], extents)

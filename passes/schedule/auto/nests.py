@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import permutations
 from math import ceil, prod
 
 from cinn_dialects.dialects.scoping import Namer
-from cinn_dialects.passes.choices import whether
+from cinn_dialects.passes.choices import choose, whether
 from cinn_dialects.passes.schedule.auto.work import Work
 from cinn_dialects.passes.schedule.handles import Stage
 
@@ -15,6 +16,7 @@ from cinn_dialects.passes.schedule.handles import Stage
 WORTH_THREADS = 16_000
 # No float accumulator takes more terms than this in a row, which keeps a long sum accurate.
 LONGEST_RUN = 128
+_MOST_PERMUTED = 4
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,13 @@ class Draft:
         names = [loop.name for loop in loops]
         if names != [loop.name for loop in self.stage.loops if loop.name in names]:
             self.stage.reorder(*names)
+
+    def ordered(self, loops: list[Loop], what: str) -> list[Loop]:
+        """Some loops as they are, or in another order if the tuner asks."""
+        if not 1 < len(loops) <= _MOST_PERMUTED:
+            return loops
+        orders = {" ".join(each.name for each in order): order for order in permutations(loops)}
+        return list(orders[choose(self.work.name, what, next(iter(orders)), lambda: orders)])
 
     def fuse_contiguous(self, axes: Sequence[str]) -> None:
         """Makes one loop of each run of axes that all reads step through as one.

@@ -37,7 +37,7 @@ def can_pack(work: Work, read: Read, axis: str) -> bool:
     twins = [each for each in work.reads if each.tensor == read.tensor and axis in each.axes]
     plain = all(not r.through_data and None not in map(r.dimension, r.axes) for r in (read, *twins))
     alike = all(each.dimension(axis) == read.dimension(axis) for each in twins)
-    return plain and alike and read.tensor != work.name
+    return plain and alike and read.tensor != work.name and axis not in work.fused_lanes
 
 
 def pack_share(work: Work, read: Read) -> float:

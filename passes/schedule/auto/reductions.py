@@ -32,6 +32,8 @@ _ROW_TILES_IN_A_COPY = 16
 _SYMBOLIC_PANELS = 4
 # Fetching an element from another core takes as long as this many multiply-adds.
 _CROSSING = 19
+# Fused columns cannot be packed, so they must fill the lanes better by this factor.
+_FULLER = 1.1
 
 
 def schedule_reduction(draft: Draft) -> list[Copy]:
@@ -52,6 +54,7 @@ def fuse_steady_axes(draft: Draft) -> None:
         plain = all(read.stride(last) == 1 for read in moving)
         if plain and work.extents[last] % work.lanes and work.symbolic.isdisjoint(work.spatial):
             return draft.fuse_contiguous([axis for axis in work.spatial if axis in draft.loops])
+    _fuse_columns(draft)
     rows = [a for a in work.spatial[:-1] if a in draft.loops and work.shared_operands(a)]
     for axis in work.spatial[:-1]:
         if axis in work.symbolic or any(read.stride(axis) == 1 for read in work.reads):
@@ -59,6 +62,23 @@ def fuse_steady_axes(draft: Draft) -> None:
     for _, run in groupby(work.spatial, rows.__contains__):
         if (axes := list(run))[0] in rows:
             draft.fuse_contiguous(axes)
+
+
+def _fuse_columns(draft: Draft) -> None:
+    """The last axes of a contraction, if together they leave fewer lanes empty."""
+    work = draft.work
+    run = [axis for axis in work.spatial[-1:] if axis in draft.loops]
+    for axis in reversed(work.spatial[:-1]):
+        if not run or axis not in draft.loops or not work.is_contiguous(axis, run[0]):
+            break
+        run.insert(0, axis)
+    if len(run) < 2 or work.symbolic.intersection(run) or work.count(run[:-1]) == 1:
+        return
+    apart, together = (ceil(n / work.lanes) / n for n in (work.extents[run[-1]], work.count(run)))
+    steady = all(read.stride(run[-1]) in (0, 1) for read in work.reads)
+    if whether(work.name, "columns", apart > _FULLER * together, steady):
+        draft.fuse_contiguous(run)
+        work.fused_lanes.add(run[-1])
 
 
 class _Builder:
@@ -69,6 +89,22 @@ class _Builder:
             [draft.loops[axis] for axis in axes if axis in draft.loops and axis not in tiled]
             for axes in (self.work.spatial, self.work.reducing)
         )
+        self.batch = draft.ordered(self.batch, "batches")
+        # The first of equal terms wins an arg-max, so only their own order will do.
+        if self.work.nest.reduction and not self.work.nest.reduction.kind.data.startswith("arg"):
+            self.terms = draft.ordered(self.terms, "order")
+
+    def unroll_step(self, terms: list[Loop]) -> list[Loop]:
+        """Takes several terms in each iteration of the innermost loop, if the tuner asks."""
+        steps = terms[-1:] if terms and not terms[-1].symbolic else []
+        if any(each.name == step.name and each.kind != "serial" for step in steps for each in self.work.nest.loops):
+            return terms
+        factors = (n for step in steps for n in (2, 4) if 2 * n <= step.extent)
+        if (factor := choose(self.work.name, "steps", 1, lambda: factors)) == 1:
+            return terms
+        outer, inner = self.draft.split(terms[-1], factor, "steps step")
+        self.stage.unroll(inner.name)
+        return [*terms[:-1], *outer, inner]
 
     def unroll(self, axis: str, factor: int) -> tuple[list[Loop], Loop]:
         outer, inner = self.draft.split(self.draft.loops[axis], factor, "tile row")
@@ -104,7 +140,7 @@ class _AlongTerms(_Builder):
         outer = self.batch + [loop for tiles, _ in parts for loop in tiles]
         terms = self.terms + steps
         shares = self.share_terms(terms, iterations(outer))
-        terms = draft.keep_accurate(terms)
+        terms = self.unroll_step(draft.keep_accurate(terms))
         draft.reorder([*outer, *shares, *terms, *(row for _, row in parts), *chains, lanes])
         for loop in shares:
             self.stage.rfactor(loop.name, at=loop.name)
@@ -172,10 +208,11 @@ class _AlongSpace(_Builder):
             row_blocks, panel = draft.split(self.row_tiles[-1], _ROW_TILES_IN_A_COPY, "block panel")
             row_blocks, self.row_tiles = [*self.row_tiles[:-1], *row_blocks], [panel]
         tiles, visits = [*row_blocks, *self.row_tiles, *self.column_tiles], shares + blocks
-        if self.streaming:
+        both = bool(self.row_tiles and self.column_tiles)
+        if whether(work.name, "columns_first", self.streaming, both):
             tiles = [*row_blocks, *self.column_tiles, *self.row_tiles]
         around = outer + (visits + tiles if blocked else tiles + visits)
-        draft.reorder([*around, *terms, *self.rows, self.columns])
+        draft.reorder([*around, *self.unroll_step(terms), *self.rows, self.columns])
         self.stage.vectorize(self.columns.name)
         for loop in shares:
             self.stage.rfactor(loop.name, at=loop.name)

@@ -24,7 +24,7 @@ _LARGEST_UNROLLED_COST, _LARGEST_UNROLLED_SIZE = 200, 400
 # Each row of a tile takes an address register and a way of the first cache.
 _MOST_ROWS_OF_ONE_VECTOR, _MOST_ROWS, _MOST_ROWS_BY_ROWS = 12, 8, 6
 _MOST_VECTORS, _MOST_CHAINS = 8, 4
-_TILES_TO_TRY = 16
+_TILES_TO_TRY = 24
 # A cheap reduction waits for memory, which serves one long row better than several.
 _SEVERAL_STREAMS = 1.25
 
@@ -52,10 +52,10 @@ def _copies(axes: frozenset[str], sizes: Mapping[str, int]) -> int:
 
 
 class _Model:
-    """The tiles whose lanes run along one axis."""
+    """The tiles whose lanes run along one axis, perhaps with all tensors arranged to suit it."""
 
-    def __init__(self, work: Work, axis: str, extents: dict[str, int]) -> None:
-        self.work, self.axis, self.extents = work, axis, extents
+    def __init__(self, work: Work, axis: str, extents: dict[str, int], is_arranged: bool) -> None:
+        self.work, self.axis, self.extents, self.is_arranged = work, axis, extents, is_arranged
         self.along_terms = axis in work.reducing
         self.packed: list[Read] = []
         self.packing = 0.0
@@ -63,7 +63,7 @@ class _Model:
 
     def _load_cost(self, read: Read) -> float:
         work = self.work
-        cost = load_cost(read.stride(self.axis), work.lanes)
+        cost = 1 if self.is_arranged else load_cost(read.stride(self.axis), work.lanes)
         if cost == 1 or reuse(work, read) < 2 or not can_pack(work, read, self.axis):
             return cost
         square = any(read.stride(a) == 1 and work.extents[a] >= work.lanes for a in read.axes)
@@ -129,6 +129,8 @@ class _Model:
         work, cycles = self.work, 1.5 + self.work.result_cost / 2
         if self.along_terms:
             return cycles + log2(work.lanes) * min(work.step_cost, 4) + 1
+        if self.is_arranged:
+            return cycles + len(work.result_reads) / 2
         later = work.spatial[work.spatial.index(self.axis) + 1 :]
         cycles += work.lanes if work.count(later) > 1 else 0
         return (
@@ -169,15 +171,26 @@ class _Model:
         return bottleneck + 0.1 * loads + 0.03 * vectors + 0.2
 
 
-def best_tile(draft: Draft) -> Tile:
-    work, extents = draft.work, {axis: loop.extent for axis, loop in draft.loops.items()}
+def tiles_of(
+    work: Work, axis: str, extents: dict[str, int], is_arranged: bool = False
+) -> Iterator[Tile]:
+    return _Model(work, axis, extents, is_arranged).tiles()
+
+
+def best_tiles(work: Work, extents: dict[str, int]) -> list[Tile]:
+    """For loops of these extents, the quickest first."""
     groups = work.spatial, work.reducing
     axes = [a for group in groups for a in [a for a in group if extents.get(a, 1) > 1][-1:]]
     axes += [a for a in extents if any(read.stride(a) == 1 for read in work.term_reads)]
     if all(extents[axis] < work.lanes for axis in axes):
         axes = list(extents)
-    tiles = (tile for axis in dict.fromkeys(axes) for tile in _Model(work, axis, extents).tiles())
-    ranked = sorted(tiles, key=lambda tile: tile.cycles)
+    tiles = (tile for axis in dict.fromkeys(axes) for tile in tiles_of(work, axis, extents))
+    return sorted(tiles, key=lambda tile: tile.cycles)
+
+
+def best_tile(draft: Draft) -> Tile:
+    work = draft.work
+    ranked = best_tiles(work, {axis: loop.extent for axis, loop in draft.loops.items()})
 
     def others() -> Iterator[Tile]:
         """The best few of each form, since the model knows least about how forms compare."""

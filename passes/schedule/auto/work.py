@@ -123,6 +123,10 @@ class Work:
                 self.unbounded.add(name)
         # The axes of which it computes only a part at a time.
         self.blocked: set[str] = set()
+        # The axes that its lanes are meant for, which no group may cut into blocks.
+        self.whole: set[str] = set()
+        # A spatial axis that stands for several, which its operands' shapes do not show.
+        self.fused_lanes: set[str] = set()
         # In a group: the innermost of those, and the part of the whole that one block is.
         self.row_axis: str | None = None
         self.block_share = 1.0
