@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
@@ -19,6 +20,7 @@ import numpy as np
 import cinn_dialects as cinn
 from cinn_dialects import survey
 from cinn_dialects.display import duration
+from cinn_dialects.lowering import Lowering
 from cinn_dialects.random_inputs import random_input
 from cinn_dialects.runtime.native import stop_threads
 from cinn_dialects.tuning import Report, timing
@@ -42,28 +44,28 @@ def empty_database() -> Iterator[None]:
         yield
 
 
-def _call(built: Any, limits: dict[str, int]) -> Callable[[], object]:
+def _calls(builds: list[Any], limits: dict[str, int]) -> list[Callable[[], object]]:
+    """On the same arrays, since their alignment alone can change a time by a tenth."""
     inputs = [
         random_input(each, [e.const for e in each.shape], limits.get(each.name), [n]).array
-        for n, each in enumerate(built.signature.inputs)
+        for n, each in enumerate(builds[0].signature.inputs)
     ]
-    out = built(*inputs)
-    return lambda: built(*inputs, out=out)
+    out = builds[0](*inputs)
+    return [partial(each, *inputs, out=out) for each in builds]
 
 
 def compared(
-    program: cinn.Program, options: argparse.Namespace, **settings: Any
-) -> tuple[Report, float, float]:
-    """A run, and then the seconds of the untuned and the tuned build, timed in turns."""
+    program: cinn.Program, options: argparse.Namespace, *others: cinn.Program, **settings: Any
+) -> tuple[Report, list[float]]:
+    """A run, and then the seconds of the others, the untuned and the tuned build, in turns."""
     limits = {} if program.is_model else survey.subscript_limits(program.loops, {})
     with empty_database():
-        builds = [cinn.build(program, threads=options.threads)]
+        builds = [cinn.build(each, threads=options.threads) for each in (*others, program)]
         report = cinn.tune(program, options.seconds, threads=options.threads, **settings)
         builds.append(cinn.build(program, threads=options.threads))
-    untuned, tuned = timing.in_turns([_call(each, limits) for each in builds], 1.0)
+    samples = timing.in_turns(_calls(builds, limits), 1.0)
     stop_threads()
-    before = float(np.median(untuned))
-    return report, before, before * timing.ratio(tuned, untuned)
+    return report, [np.median(samples[0]) * timing.ratio(each, samples[0]) for each in samples]
 
 
 def _row(*cells: object) -> None:
@@ -82,18 +84,22 @@ def throughput(options: argparse.Namespace) -> None:
 
 
 def kernels(options: argparse.Namespace) -> None:
-    print("| Kernel | Measured | Untuned | Tuned | Speed-up | Decisions that changed |")
-    print("|---|---:|---:|---:|---:|---|")
-    gains = []
+    """A baseline is the schedule that the rules give without those that tuning has led to."""
+    print("| Kernel | Candidates | Baseline | Untuned | Tuned | Gain | What tuning changed |")
+    print("|---|---|---|---|---|---|---|")
+    gains, own_gains = [], []
     for file in sorted(IRREGULAR.glob(f"{options.only}.cinn")):
-        report, before, after = compared(cinn.load(file), options)
+        baseline = cinn.parse(file.read_text() + file.with_suffix(".baseline").read_text())
+        report, times = compared(cinn.load(file), options, baseline)
         [entry] = report.tasks
-        gains.append(before / after)
+        gains.append(times[0] / times[2])
+        own_gains.append(times[1] / times[2])
         changes = [f"{key}: {old} -> {new}" for key, (old, new) in entry.changes.items()]
         changes += [f"{count} failed: {reason}" for reason, count in entry.failures.items()]
-        cells = file.stem, report.measured, duration(before), duration(after), f"{gains[-1]:.2f}x"
+        cells = f"`{file.stem}`", report.measured, *map(duration, times), f"{gains[-1]:.2f}x"
         _row(*cells, "; ".join(changes))
-    print(f"\ngeometric mean {geometric_mean(gains):.3f}x, least {min(gains):.3f}x")
+    for name, each in (("the baseline", gains), ("untuned", own_gains)):
+        print(f"over {name}: geometric mean {geometric_mean(each):.3f}x, least {min(each):.3f}x")
 
 
 def small_model() -> cinn.Program:
@@ -114,13 +120,15 @@ def small_model() -> cinn.Program:
 
 
 def curves(options: argparse.Namespace) -> None:
-    program, drawn = small_model(), {}
+    # With its layouts picked, all of the budget goes to what the variants do differently.
+    picked = Lowering(small_model(), threads=options.threads).module_at("cinn-pick-kernels")
+    program, drawn = cinn.Program(picked), {}
     ends: dict[str, list[float]] = {name: [] for name in VARIANTS}
     print("| Variant | Seed | Measured | At 1/4 | At 1/2 | At 3/4 | At the end | Model, in turns |")
     print("|---|---:|---:|---:|---:|---:|---:|---:|")
     for seed in range(options.seeds):
         for name, settings in VARIANTS.items():
-            report, before, after = compared(program, options, seed=seed, **settings)
+            report, (before, after) = compared(program, options, seed=seed, **settings)
             drawn[f"{name}, seed {seed}"] = report.history
             ends[name].append(before / after)
             gains = [_gain_by(report, options.seconds * n / 4) for n in (1, 2, 3, 5)]

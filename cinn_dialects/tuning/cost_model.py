@@ -1,4 +1,8 @@
-"""Learns which candidates are quick. Labels are relative to each task's default, so tasks share."""
+"""Learns which candidates are quick. Labels are relative to each task's default, so tasks share.
+
+It starts from the features' own guess at the time, so it ranks well from the first round on. The
+trees learn where that guess is wrong.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +17,8 @@ import numpy as np
 from cinn_dialects.frontend.importing import needing_extra
 from cinn_dialects.tuning_db import Record
 
-_FEWEST_ROWS, _MOST_ROWS = 6, 3000
+_FEWEST_ROWS, _MOST_ROWS = 12, 3000
+_TRUST_IN_THE_GUESS = 0.7
 # A failure counts as this many times the default's time, and nothing counts as more.
 _WORST_RATIO = 3.0
 _TREES = 60
@@ -22,6 +27,11 @@ _SETTINGS = {
     **{"min_data_in_leaf": 2, "min_data_in_bin": 1, "feature_fraction": 0.7},
     **{"num_threads": 1, "deterministic": True, "force_col_wise": True, "verbosity": -1},
 }
+
+
+def _guess(features: np.ndarray) -> np.ndarray:
+    """A row has a candidate's own figures, and then how they differ from the default's."""
+    return (features[:, features.shape[1] // 2] * log(2)).clip(-0.5, 1) * _TRUST_IN_THE_GUESS
 
 
 class CostModel:
@@ -38,14 +48,19 @@ class CostModel:
         self._rows[len(record.features)].append((record.features, log(ratio)))
 
     def predict(self, features: Sequence[list[float]]) -> list[float]:
-        """The logarithm of each one's time over its default's. All 0 until there is enough data."""
-        if not features or len(rows := self._rows[width := len(features[0])]) < _FEWEST_ROWS:
-            return [0.0] * len(features)
+        """The logarithm of each one's time over its default's."""
+        if not features:
+            return []
+        guess = _guess(wanted := np.array(features))
+        if len(rows := self._rows[width := len(features[0])]) < _FEWEST_ROWS:
+            return list(guess)
         seen, trees = self._fitted.get(width, (0, None))
         if len(rows) > 1.03 * seen:
             x, y = map(np.array, zip(*rows[-_MOST_ROWS:]))
             settings = _SETTINGS | {"seed": self._seed % (1 << 31)}
             # The order among the quick candidates matters more than that among the slow.
-            data = self._lightgbm.Dataset(x, y, weight=np.exp(-y.clip(-1)), params=settings)
+            data = self._lightgbm.Dataset(
+                x, y, weight=np.exp(-y.clip(-1)), init_score=_guess(x), params=settings
+            )
             self._fitted[width] = len(rows), (trees := self._lightgbm.train(settings, data, _TREES))
-        return list(trees.predict(np.array(features), num_threads=1))
+        return list(guess + trees.predict(wanted, num_threads=1))

@@ -10,7 +10,7 @@ from math import prod
 
 from xdsl.ir import Operation
 
-from cinn_dialects.dialects import compute, reductions
+from cinn_dialects.dialects import compute, loops, reductions
 from cinn_dialects.dialects.attributes import indices_in
 from cinn_dialects.dialects.dtypes import dtype_of
 from cinn_dialects.dialects.index import ONE, ZERO, Index
@@ -97,6 +97,7 @@ def _feeds_an_add(op: Operation) -> bool:
     user = op.results[0].get_user_of_unique_use()
     around = user.parent_op() if isinstance(user, compute.YieldOp) else None
     in_sum = isinstance(around, compute.ReduceOp) and around.kind.data == "sum"
+    in_sum |= isinstance(user, loops.UpdateOp) and user.kind.data == "sum"
     return in_sum or (user is not None and operation_of(user) in ("add", "sub"))
 
 
