@@ -13,6 +13,7 @@ from cinn_dialects.backends.numpy.printer import load_numpy, print_numpy
 from cinn_dialects.dialects import compute, loops
 from cinn_dialects.dialects.attributes import NamesAttr, indices_in
 from cinn_dialects.dialects.builder import Builder
+from cinn_dialects.dialects.index import product
 from cinn_dialects.passes.pipelines import PIPELINES, run_passes
 from cinn_dialects.passes.rewriting import erase
 from cinn_dialects.passes.schedule.auto.work import cost_of
@@ -47,6 +48,15 @@ class Hoisted(NamedTuple):
     evaluate: Evaluate
 
 
+def _shuffles(stage: compute.StageOp, func: compute.FuncOp) -> bool:
+    """Whether it is a tensor's elements in an order that no strides give."""
+    return any(
+        not all(each.is_affine for each in read.subscripts.data)
+        and product(func.tensors[read.tensor.data].shape) == product(stage.shape)
+        for read in stage.reads
+    )
+
+
 def _worth_hoisting(func: compute.FuncOp, known: set[str]) -> list[compute.StageOp]:
     costly, sizes = set[str](), set(func.sizes.data)
     for stage in func.stages:
@@ -61,9 +71,8 @@ def _worth_hoisting(func: compute.FuncOp, known: set[str]) -> list[compute.Stage
             and name not in func.outputs.data
         ):
             known.add(name)
-            costly.update(
-                [name] if reads & costly or cost_of(stage.body.ops) >= _WORTH_HOISTING else []
-            )
+            if reads & costly or cost_of(stage.body.ops) >= _WORTH_HOISTING or _shuffles(stage, func):
+                costly.add(name)
     needed = {
         r.tensor.data
         for stage in func.stages

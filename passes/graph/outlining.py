@@ -20,13 +20,24 @@ from cinn_dialects.passes.graph.editing import meaning_of
 from cinn_dialects.passes.graph.hoisting import Hoisted, hoist
 from cinn_dialects.passes.graph.kernels import present_function, schedule_of
 from cinn_dialects.passes.graph.narrowing import use_dots
+from cinn_dialects.passes.graph.pairing import pair_terms
 from cinn_dialects.passes.graph.relayout import fit_axes
+from cinn_dialects.target import Target
 
 _LONGEST_NAME = 40
 
 
 def _in_c(name: str) -> str:
     return re.sub(r"\W", "_", name, flags=re.ASCII)
+
+
+def finish(func: compute.FuncOp, constant: Sequence[bool], target: Target) -> Hoisted:
+    """Fits a kernel's formulas to the machine, and takes out what is known at build time."""
+    use_dots(func, target)
+    pair_terms(func, [op.tensor.data for op, known in zip(func.inputs, constant) if known], target)
+    hoisted = hoist(func, constant)
+    fit_axes(func, target.vector_bytes // 4)
+    return hoisted
 
 
 class Call(NamedTuple):
@@ -80,10 +91,8 @@ class Outliner:
             build.insert(present_function(members[0], self.target)).sym_name = StringAttr(name)
             build.insert(sequence.clone()).function = StringAttr(name)
             return name, Hoisted(list(range(len(inputs))), [], lambda _: [])
-        use_dots(func := build.insert(self._merged(name, members, inputs, outputs)), self.target)
-        hoisted = hoist(func, constant)
-        fit_axes(func, self.target.vector_bytes // 4)
-        return name, hoisted
+        func = build.insert(self._merged(name, members, inputs, outputs))
+        return name, finish(func, constant, self.target)
 
     def _merged(
         self,

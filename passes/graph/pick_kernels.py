@@ -25,7 +25,6 @@ from cinn_dialects.ops.instructs import function_of
 from cinn_dialects.ops.registry import DIRECT, UnsuitableError, find
 from cinn_dialects.passes.choices import choose, choosing
 from cinn_dialects.passes.graph.editing import is_view, meaning_of, operator_of
-from cinn_dialects.passes.graph.hoisting import hoist
 from cinn_dialects.passes.graph.kernels import (
     Interface,
     formulas_of,
@@ -33,8 +32,8 @@ from cinn_dialects.passes.graph.kernels import (
     is_weight,
     kernel_function,
 )
-from cinn_dialects.passes.graph.narrowing import float_products, use_dots
-from cinn_dialects.passes.graph.relayout import fit_axes
+from cinn_dialects.passes.graph.narrowing import float_products
+from cinn_dialects.passes.graph.outlining import finish
 from cinn_dialects.passes.loops.estimates import typical
 from cinn_dialects.passes.pipelines import VALID_PLACES
 from cinn_dialects.passes.rewriting import Pattern, PatternPass
@@ -46,7 +45,9 @@ _LAYOUTS = ("NHWC", BLOCKED, "plain")
 _PREFERENCE = 1.03
 _MOST_KNOWN = 4096
 # In cycles: starting a kernel, moving a byte to another layout, and fetching one of a weight.
-_START, _CONVERSION, _WEIGHT = 3000, 0.25, 0.1
+_START, _CONVERSION, _WEIGHT = 3000, 0.25, 0.16
+# Weights are fetched while the kernel computes, which hides all but this much of the shorter.
+_UNHIDDEN = 0.25
 
 
 class _Choice(NamedTuple):
@@ -133,15 +134,14 @@ def _cycles(op: mir.InstructOp, kernel: Kernel, interface: Interface, target: Ta
 
 def _estimate(op: mir.InstructOp, kernel: Kernel, interface: Interface, target: Target) -> float:
     func, weights = kernel_function(op, kernel, interface, target), [*map(is_weight, op.operands)]
-    use_dots(func, target)
-    kept = hoist(func, weights).kept
-    fit_axes(func, target.vector_bytes // 4)
+    kept = finish(func, weights, target).kept
     # Weights come from further away than anything else, since a model has so many.
     far = (
         each for each, number in zip_longest(func.inputs, kept) if number is None or weights[number]
     )
     streamed = sum(typical(product(each.shape)) * each.dtype.bytes for each in far)
-    return cycles_of(func, target) + streamed * _WEIGHT
+    shorter, longer = sorted((cycles_of(func, target), streamed * _WEIGHT))
+    return longer + shorter * _UNHIDDEN
 
 
 def _wished(op: mir.InstructOp, choices: list[_Choice]) -> list[_Choice]:

@@ -13,13 +13,15 @@ from cinn_dialects.dialects import compute, loops
 from cinn_dialects.dialects.builder import Builder, access
 from cinn_dialects.dialects.dtypes import lanes_of
 from cinn_dialects.dialects.index import ZERO, Index, product, var
-from cinn_dialects.passes.loops.estimates import enclosing_loops, typical
+from cinn_dialects.passes.loops.estimates import enclosing_loops, middle_of_nest, typical
 from cinn_dialects.passes.rewriting import Pattern
 
 _LINE, _MOST_LINES = 64, 8
 
 
-def _next_place(op: loops.LoadOp, buffer: loops.BufferOp) -> tuple[loops.ForOp, Index] | None:
+def _next_places(
+    op: loops.LoadOp, buffer: loops.BufferOp
+) -> tuple[loops.ForOp, list[Index]] | None:
     """The loop over terms that walks along a panel, and what each of its steps should ask for."""
     around, offset = enclosing_loops(op), buffer.offset(op.subscripts.data)
     unrolled = [loop for loop in around if loop.kind.data == "unroll"]
@@ -40,8 +42,11 @@ def _next_place(op: loops.LoadOp, buffer: loops.BufferOp) -> tuple[loops.ForOp, 
         return None
     # What follows a model's weight is the next one.
     later = offset.substitute(values) + (0 if outer else product(buffer.shape))
-    # Each tile takes one of the lines of a step.
-    return running[-1], later + var(running[reusing].variable.data) % lines * line
+    # The tiles share out the lines of a step.
+    tiles = running[reusing]
+    each = -(-lines // max(typical(tiles.stop.data, middle_of_nest(tiles)), 1))
+    first = var(tiles.variable.data) * each
+    return running[-1], [later + (first + n) % lines * line for n in range(each)]
 
 
 class PrefetchPanels(Pattern[loops.FuncOp]):
@@ -56,10 +61,10 @@ class PrefetchPanels(Pattern[loops.FuncOp]):
         }
         for load in [each for each in op.walk() if isinstance(each, loops.LoadOp)]:
             buffer = large.get(load.buffer.data) if lanes_of(load.result) else None
-            if buffer and (found := _next_place(load, buffer)) and found[0] not in done:
+            if buffer and (found := _next_places(load, buffer)) and found[0] not in done:
                 done.add(found[0])
-                place = access(load.buffer.data, [*[ZERO] * (len(buffer.shape) - 1), found[1]])
-                ask = Builder(next(iter(found[0].body.ops))).create(
-                    loops.PrefetchOp, (), None, **place
-                )
-                ask.attributes["second_cache"] = UnitAttr()
+                build = Builder(next(iter(found[0].body.ops)))
+                for offset in found[1]:
+                    place = access(load.buffer.data, [*[ZERO] * (len(buffer.shape) - 1), offset])
+                    ask = build.create(loops.PrefetchOp, (), None, **place)
+                    ask.attributes["second_cache"] = UnitAttr()

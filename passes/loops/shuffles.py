@@ -29,8 +29,8 @@ def load_by_shuffles(
     No vector reaches past the elements wanted, unless they all lie within less than one.
     """
     lanes, low, high = len(wanted), min(wanted), max(wanted)
-    starts = [max(min(start, high + 1 - lanes), low) for start in range(low, high + 1, lanes)]
-    starts = [start for start in starts if any(0 <= at - start < lanes for at in wanted)]
+    blocks = sorted({at - (at - low) % lanes for at in wanted})
+    starts = [max(min(start, high + 1 - lanes), low) for start in blocks]
     result = load(starts[0])
     # For each lane of the result so far, which of its lanes holds that element.
     held = [min(max(at - starts[0], 0), lanes - 1) for at in wanted]

@@ -291,9 +291,15 @@ class VectorBody:
         distances = [distance(start + lane) for lane in range(self.lanes)]
         wanted = [each.const for each in distances]
         span = max(wanted) - min(wanted) + 1
-        if any(each.terms for each in distances) or span > MOST_SHUFFLED_VECTORS * self.lanes:
+        blocks = {(at - min(wanted)) // self.lanes for at in wanted}
+        if any(each.terms for each in distances) or len(blocks) > MOST_SHUFFLED_VECTORS:
             return None
-        if place.mask is not None and wanted != sorted(wanted):
+        is_pair = 2 * declared.dtype.bytes == vectors.PAIR_BYTES and place.mask is None
+        if is_pair and self.lanes > 2 and wanted == [0, 1] * (self.lanes // 2):
+            pair = place.build.load(buffer, first, type_of(declared.dtype, 2))
+            return place.build.shuffle(pair, pair, wanted)
+        is_sparse = span > MOST_SHUFFLED_VECTORS * self.lanes
+        if (place.mask is not None and wanted != sorted(wanted)) or (is_sparse and len(blocks) > 4):
             return None
         # The last iteration's own element: at the edge of the range, so it is not simplified.
         last = offset.substitute({self.lane: self.loop.stop.data - 1}) - base

@@ -27,6 +27,8 @@ from cinn_dialects.passes.schedule.reindexing import reindexed, transposed
 from cinn_dialects.passes.schedule.tensorize import match_for, tensorize
 
 MAX_INLINED_OPS = 200_000
+# The primitives that rewrite a stage's formula, and leave its loops alone.
+_OF_FORMULAS = ("reindex", "tensorize", "reverse_compute_inline")
 
 Tensor = compute.InputOp | compute.StageOp
 
@@ -162,7 +164,7 @@ class Plan:
             raise ScheduleError(
                 f"cannot transpose {nest.name}, which reads its own earlier elements"
             )
-        shaped = any(each.primitive() not in ("reindex", "tensorize") for each in nest.history)
+        shaped = any(each.primitive() not in _OF_FORMULAS for each in nest.history)
         sites = (site for n in self.nests.values() for site in (n.site, n.storage_site) if site)
         if shaped or any(site.host is nest for site in sites):
             raise ScheduleError(f"cannot transpose {nest.name} once it has a schedule")

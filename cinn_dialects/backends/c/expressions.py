@@ -232,6 +232,11 @@ class Expressions:
             table = f"({self.helpers.type(dtype, lanes)}){{{entries}}}"
             return Code(self.helpers.call("lookup", dtype, lanes, table, *texts), dtype)
         if isinstance(op, vectors.ShuffleOp):
+            is_pair = dtype.bytes * lanes_of(op.lhs) == vectors.PAIR_BYTES and dtype is not BOOL
+            if is_pair and lanes > 2 and op.picks.get_values() == (0, 1) * (lanes // 2):
+                # GCC would take this shuffle through the stack.
+                word = self.helpers.call("splat", I64, lanes // 2, f"(int64_t){texts[0]}")
+                return Code(f"(({self.helpers.type(dtype, lanes)}){word})", dtype)
             like, picks = operands[0].dtype, ", ".join(map(str, op.picks.get_values()))
             rhs = self.mask(operands[1], like, lanes) if dtype is BOOL else texts[1]
             return Code(self.helpers.shuffle(like, lanes, texts[0], rhs, picks), like)

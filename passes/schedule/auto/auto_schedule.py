@@ -58,10 +58,12 @@ def complete_schedule(schedule: Schedule, target: Target) -> None:
     plan, free = schedule.plan, _untouched(schedule.plan)
     _use_dots(schedule, free, target)
     stored: dict[Nest, set[str]] = {}
+    inline_stages(schedule, free, stored, target)
     for nest in [nest for nest in plan.live_nests() if nest in free and nest.reduction]:
         stored |= change_form(schedule, Work(plan, nest, target))
-    free.update(stored)
-    inline_stages(schedule, free, stored, target)
+    if stored:
+        free.update(stored)
+        inline_stages(schedule, free, stored, target)
     works = [Work(plan, nest, target) for nest in plan.live_nests() if nest in free]
     for work in works:
         work.whole = stored.get(work.nest, set())

@@ -36,7 +36,8 @@ def inline_stages(
         if movable and nest not in stored and all(each in free for each in consumers):
             work, *readers = (Work(plan, each, target) for each in (nest, *consumers))
             fits = all(_fits(work, reader, plan) for reader in readers)
-            if fits and whether(nest.name, "inline", _is_cheaper(work, readers)):
+            pays = fits and (_is_cheaper(work, readers) or _is_free_border(work, readers, plan))
+            if whether(nest.name, "inline", pays, fits):
                 schedule[nest.name].compute_inline()
     for nest in plan.live_nests():
         producer = plan.elementwise_producer(nest) if nest in free else None
@@ -77,6 +78,26 @@ def _widens_strides(work: Work, reader: Work) -> bool:
     own = [step for read in work.reads if (step := read.stride(work.spatial[-1]) or 0) > 1]
     skips = (r.stride(reader.spatial[-1]) or 0 for r in reader.reads if r.tensor == work.name)
     return len(own) > 1 and any(1 < skip <= MOST_SHUFFLED_VECTORS for skip in skips)
+
+
+def _is_free_border(work: Work, readers: list[Work], plan: Plan) -> bool:
+    """Whether a stage only adds a border, which each reader can test for whole vectors at once."""
+    branch = work.formula.result.owner
+    test = branch.condition.owner if isinstance(branch, compute.IfOp) else None
+    if not isinstance(test, compute.TestOp) or len(work.reads) != 1 or work.result_cost >= 1:
+        return False
+    [source], last = work.reads, work.spatial[-1]
+    if any(last in each.vars for each in test.condition.data) or source.stride(last) != 1:
+        return False
+    reads = [(each, r) for each in readers for r in each.reads if r.tensor == work.name]
+    in_lanes = all(each.spatial and r.stride(each.spatial[-1]) == 1 for each, r in reads)
+    # A contraction reads a copy as fast, and one that is computed anyway costs nothing.
+    is_copy = source.tensor not in plan.nests and work.extents[last] >= 2 * work.lanes
+    return (
+        all(each.is_affine for each in source.subscripts)
+        and all(r in each.term_reads for each, r in reads)
+        and (in_lanes or is_copy)
+    )
 
 
 def _is_cheaper(work: Work, readers: list[Work]) -> bool:

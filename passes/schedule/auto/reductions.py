@@ -209,7 +209,7 @@ class _AlongSpace(_Builder):
             row_blocks, self.row_tiles = [*self.row_tiles[:-1], *row_blocks], [panel]
         tiles, visits = [*row_blocks, *self.row_tiles, *self.column_tiles], shares + blocks
         both = bool(self.row_tiles and self.column_tiles)
-        if whether(work.name, "columns_first", self.streaming, both):
+        if whether(work.name, "columns_first", self.streaming or self._slides(), both):
             tiles = [*row_blocks, *self.column_tiles, *self.row_tiles]
         around = outer + (visits + tiles if blocked else tiles + visits)
         draft.reorder([*around, *self.unroll_step(terms), *self.rows, self.columns])
@@ -228,6 +228,16 @@ class _AlongSpace(_Builder):
             copies.append(pack(draft, read, self.rows[0].axis, None, at, extents))
         draft.parallelize(outer if blocked and (copies or visits) else outer + tiles)
         return copies
+
+    def _is_prefetched(self) -> bool:
+        along = (read for read in self.work.term_reads if self.tile.axis in read.axes)
+        return any(self.work.footprint(read) > self.work.target.l2 // 2 for read in along)
+
+    def _slides(self) -> bool:
+        """Whether the lanes load a window along the rows, which the next tile of rows overlaps."""
+        axes = {self.tile.axis, *(row.axis for row in self.rows)}
+        windows = (each.vars for r in self.work.term_reads if axes <= r.axes for each in r.subscripts)
+        return any(row.axis in each and len(each) > 1 for each in windows for row in self.rows)
 
     def _has_small_result(self) -> bool:
         work = self.work
@@ -397,6 +407,9 @@ class _AlongSpace(_Builder):
 
         counts = range(1, ceil(columns / most) + threads + 1)
         sizes = sorted({min(ceil(columns / count), most) for count in counts}, reverse=True)
+        # The next panel of weights is asked for while one is in use, so both must stay in cache.
+        if not own_columns and self._is_prefetched():
+            sizes = [1]
         parts, size = min(
             ((p, s) for p in range(1, min(threads, rows) + 1) for s in sizes), key=time
         )

@@ -13,8 +13,9 @@ from xdsl.ir import Operation
 from cinn_dialects.dialects import compute, loops, reductions
 from cinn_dialects.dialects.attributes import indices_in
 from cinn_dialects.dialects.dtypes import dtype_of
-from cinn_dialects.dialects.index import ONE, ZERO, Index
+from cinn_dialects.dialects.index import ONE, ZERO, Index, var
 from cinn_dialects.dialects.operations import BINARY_MATHS, UNARY_MATHS, constant_of, operation_of
+from cinn_dialects.dialects.vectors import PAIR_BYTES
 from cinn_dialects.passes.dots import DOTS
 from cinn_dialects.passes.loops.estimates import typical
 from cinn_dialects.passes.schedule.formula import Formula
@@ -88,6 +89,8 @@ def cost_of(ops: Iterable[Operation]) -> float:
             total += 0.01
         elif name and constant_of(op.results[0]) is None:
             total += _COSTS.get(name, 1)
+        elif isinstance(op, compute.IfOp) and isinstance(op.condition.owner, compute.TestOp):
+            total += inner + 0.01  # most iterations are parted from a border
         else:
             total += inner + isinstance(op, compute.IfOp | compute.CheckedOp)
     return total
@@ -155,10 +158,18 @@ class Work:
                 if isinstance(outer, compute.ReduceOp) and outer is not self.nest.reduction:
                     repeats *= prod(map(typical, outer.axes.indices()))
                 outer = outer.parent_op()
-            axes = frozenset((names | data) & set(self.extents))
+            axes = frozenset((names | data) & set(self.extents)) - self._paired(op)
             shape = plan.tensors[op.tensor.data].shape
             reads[op.tensor, op.subscripts] = Read(op, shape, axes, frozenset(data), repeats)
         return list(reads.values())
+
+    def _paired(self, op: compute.ReadOp) -> set[str]:
+        """The last axis, if it only picks one of a pair, which is as quick to broadcast as one."""
+        if not self.reducing or not self.spatial or dtype_of(op.result).bytes != PAIR_BYTES // 2:
+            return set()
+        *rows, last = op.subscripts.data or (ZERO,)
+        rest = (*rows, last - var(self.spatial[-1]) % 2)
+        return {self.spatial[-1]}.difference(*(each.vars for each in rest))
 
     @property
     def reads(self) -> list[Read]:
