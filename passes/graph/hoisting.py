@@ -51,7 +51,7 @@ class Hoisted(NamedTuple):
 def _shuffles(stage: compute.StageOp, func: compute.FuncOp) -> bool:
     """Whether it is a tensor's elements in an order that no strides give."""
     return any(
-        not all(each.is_affine for each in read.subscripts.data)
+        not all(each.is_linear for each in read.subscripts.data)
         and product(func.tensors[read.tensor.data].shape) == product(stage.shape)
         for read in stage.reads
     )

@@ -46,6 +46,8 @@ _PREFERENCE = 1.03
 _MOST_KNOWN = 4096
 # In cycles: starting a kernel, moving a byte to another layout, and fetching one of a weight.
 _START, _CONVERSION, _WEIGHT = 3000, 0.25, 0.16
+# The same for a byte of an image that passes through the last cache.
+_SPILLED = 0.05
 # Weights are fetched while the kernel computes, which hides all but this much of the shorter.
 _UNHIDDEN = 0.25
 
@@ -102,10 +104,18 @@ def _choices(op: mir.InstructOp, valid: Sequence[Place], target: Target) -> list
     for (*_, interface), kernel in found.items():  # type: ignore[misc]
         cycles = 0.0
         if len(found) > 1 and not is_view(op):
-            cycles = _cycles(op, kernel, interface, target)
+            cycles = _cycles(op, kernel, interface, target) + _spilling(op, interface, target)
         rank = ranks.get(kernel.place, len(ranks))
         choices.append(_Choice(kernel, interface, cycles * _PREFERENCE**rank))
     return choices
+
+
+def _spilling(op: mir.InstructOp, interface: Interface, target: Target) -> float:
+    """Only layers that have their rows outermost are chained, and keep a large image in cache."""
+    given = (type for type, value in zip(interface.operands, op.operands) if not is_weight(value))
+    images = (t for t in (*given, *interface.results) if len(t.shape) > 3)
+    sizes = (typical(t.elements) * t.dtype.bytes for t in images if t.layout.order[1:2] != (2,))
+    return sum(size for size in sizes if size > target.l2 * target.threads // 2) * _SPILLED
 
 
 # A tuner picks a graph's kernels many times over.

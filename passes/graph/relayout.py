@@ -35,7 +35,7 @@ def _reads_of(func: compute.FuncOp, name: str) -> list[compute.ReadOp]:
 
 def _simplify(root: Operation) -> None:
     for op in root.walk():
-        if any(atom.kind != "var" for index in indices_in(op) for atom, _ in index.terms):
+        if not all(index.is_linear for index in indices_in(op)):
             map_indices(op, surroundings(op).facts().simplify)
 
 

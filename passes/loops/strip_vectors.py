@@ -6,22 +6,25 @@ afterwards so that the tile stays in registers.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
-from cinn_dialects.dialects import loops
+from cinn_dialects.dialects import compute, loops
 from cinn_dialects.dialects.attributes import IndexAttr, IndicesAttr, NameAttr
 from cinn_dialects.dialects.builder import Builder
 from cinn_dialects.dialects.conditions import surroundings
-from cinn_dialects.dialects.index import ZERO, Index, minimum, var
+from cinn_dialects.dialects.index import ZERO, Index, minimum, solve, var
 from cinn_dialects.dialects.scoping import Namer, variables_in
 from cinn_dialects.passes.loops.estimates import nominal_extent
 from cinn_dialects.passes.loops.lanes import Varying, lane_count, set_lane_count
 from cinn_dialects.passes.loops.simplify import simplify
-from cinn_dialects.passes.rewriting import Pattern, PatternPass, substitute
+from cinn_dialects.passes.rewriting import Pattern, PatternPass, copy_ops, erase, substitute
 
 _MOST_UNROLLED_VECTORS = 8
+_MOST_PARTS, _SHORTEST_PART = 16, 8
 
 
 def strip(loop: loops.ForOp, kind: str, count: Index, namer: Namer) -> loops.ForOp:
@@ -43,22 +46,52 @@ def strip(loop: loops.ForOp, kind: str, count: Index, namer: Namer) -> loops.For
     return outer
 
 
+def _vector_loops(func: loops.FuncOp) -> list[loops.ForOp]:
+    """Those that have no lanes yet, the inner ones first."""
+    found = (op for op in func.walk(region_first=True) if isinstance(op, loops.ForOp))
+    return [op for op in found if op.kind.data == "vector" and not lane_count(op)]
+
+
+def _crossed(loop: loops.ForOp) -> Iterator[str]:
+    for op in (op for op in loop.walk() if isinstance(op, loops.AccessOp)):
+        if sum(loop.variable.data in each.vars for each in op.subscripts.data) > 1:
+            yield op.buffer.data
+
+
+def _cut_at_tests(loop: loops.ForOp, buffers: dict[str, loops.BufferOp]) -> None:
+    """Gives each part of a concatenation along the lanes a loop of its own."""
+    name, start, stop = loop.variable.data, loop.start.data.value, loop.stop.data.value
+    if start is None or stop is None or _tiles(loop, buffers):
+        return
+    tests = (op for op in loop.walk() if isinstance(op, compute.TestOp))
+    limits = (solve(each, name) for op in tests for each in op.condition.data if each.vars == {name})
+    cuts = {limit.const for pair in limits for limit in pair if limit is not None}
+    parts = list(pairwise([start, *sorted(cut for cut in cuts if start < cut < stop), stop]))
+    if 1 < len(parts) <= _MOST_PARTS and min(b - a for a, b in parts) >= _SHORTEST_PART:
+        for first, end in parts:
+            part = Builder(loop).insert(loops.ForOp("vector", name, ZERO, Index.of(end - first)))
+            copy_ops(loop.body.block, part.body.block)
+            substitute(part.body.block, {name: var(name) + first})
+            simplify(part)
+        erase(loop)
+
+
 class StripVectors(Pattern[loops.FuncOp]):
     matches = loops.FuncOp
 
     def rewrite(self, op: loops.FuncOp, rewriter: PatternRewriter) -> None:
         buffers, namer = loops.declarations(op), Namer(variables_in(op) | set(op.sizes.data))
+        for loop in _vector_loops(op):
+            _cut_at_tests(loop, buffers)
+        # Rows that some loop's lanes run across are no tile, and must follow each other.
+        crossed = {name for loop in _vector_loops(op) for name in _crossed(loop)}
+        buffers = {name: each for name, each in buffers.items() if name not in crossed}
         lanes: dict[loops.ForOp, int] = {}
-        for loop in list(op.walk(region_first=True)):
-            if (
-                isinstance(loop, loops.ForOp)
-                and loop.kind.data == "vector"
-                and not lane_count(loop)
-            ):
-                if (varying := Varying(loop)).obstacle:
-                    loop.kind = NameAttr("serial")
-                else:
-                    lanes[loop] = _lanes_for(varying, buffers)
+        for loop in _vector_loops(op):
+            if (varying := Varying(loop)).obstacle:
+                loop.kind = NameAttr("serial")
+            else:
+                lanes[loop] = _lanes_for(varying, buffers)
         # A tile stays in registers only if all that write it see it as vectors of one length.
         tiles = {loop: _tiles(loop, buffers) for loop in lanes}
         tile_lanes: dict[str, int] = {}
@@ -99,7 +132,8 @@ def _tiles(loop: loops.ForOp, buffers: dict[str, loops.BufferOp]) -> set[str]:
         for op in loop.walk()
         if isinstance(op, loops.AccessOp | loops.UpdateOp) and op.subscripts.data
         for buffer in loops.buffers_of(op)
-        if buffers[buffer].space.data == "register" and op.subscripts.data[-1].stride(name) == 1
+        if buffer in buffers and buffers[buffer].space.data == "register"
+        if op.subscripts.data[-1].stride(name) == 1
     }
 
 

@@ -86,6 +86,11 @@ class Index:
         return None
 
     @property
+    def is_linear(self) -> bool:
+        """Whether it is only a sum of variables times numbers."""
+        return all(atom.kind == "var" for atom, _ in self.terms)
+
+    @property
     def is_affine(self) -> bool:
         """Whether isl can say this: no products of variables, and constant divisors."""
         return all(

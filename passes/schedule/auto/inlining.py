@@ -80,6 +80,19 @@ def _widens_strides(work: Work, reader: Work) -> bool:
     return len(own) > 1 and any(1 < skip <= MOST_SHUFFLED_VECTORS for skip in skips)
 
 
+def _spoils_squares(work: Work, reader: Work) -> bool:
+    """Whether a transposition would lose the one long axis along which it loads whole vectors."""
+    turned = [r for r in work.reads if work.spatial and (r.stride(work.spatial[-1]) or 0) > work.lanes]
+    rows = [at for at, axis in enumerate(work.spatial) if any(r.stride(axis) == 1 for r in turned)]
+    reads = (read for read in reader.reads if read.tensor == work.name)
+    spatial = set(reader.spatial)
+    return any(
+        len(read.subscripts[at].vars & spatial) > 1 or not read.subscripts[at].is_linear
+        for read in reads
+        for at in rows
+    )
+
+
 def _is_free_border(work: Work, readers: list[Work], plan: Plan) -> bool:
     """Whether a stage only adds a border, which each reader can test for whole vectors at once."""
     branch = work.formula.result.owner
@@ -94,14 +107,14 @@ def _is_free_border(work: Work, readers: list[Work], plan: Plan) -> bool:
     # A contraction reads a copy as fast, and one that is computed anyway costs nothing.
     is_copy = source.tensor not in plan.nests and work.extents[last] >= 2 * work.lanes
     return (
-        all(each.is_affine for each in source.subscripts)
+        all(each.is_linear for each in source.subscripts)
         and all(r in each.term_reads for each, r in reads)
         and (in_lanes or is_copy)
     )
 
 
 def _is_cheaper(work: Work, readers: list[Work]) -> bool:
-    if any(_widens_strides(work, reader) for reader in readers):
+    if any(_widens_strides(work, each) or _spoils_squares(work, each) for each in readers):
         return False
     evaluations = 0
     for reader in readers:
@@ -112,7 +125,7 @@ def _is_cheaper(work: Work, readers: list[Work]) -> bool:
             evaluations += reader.count(reader.spatial) * read.repeats
     uses, stage = evaluations / work.count(work.spatial), work.nest.stage
     subscripts = (each for read in work.reads for each in read.subscripts)
-    irregular = any(atom.kind != "var" for each in subscripts for atom, _ in each.terms)
+    irregular = not all(each.is_linear for each in subscripts)
     irregular |= any(map(_is_border_or_gather, stage.walk()))
     cost = cost_of(stage.body.ops) + len(work.reads) - 1 + _COST_OF_STORING * irregular
     return uses <= 1.1 or cost * (uses - 1) <= _COST_OF_STORING

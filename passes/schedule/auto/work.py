@@ -89,11 +89,16 @@ def cost_of(ops: Iterable[Operation]) -> float:
             total += 0.01
         elif name and constant_of(op.results[0]) is None:
             total += _COSTS.get(name, 1)
-        elif isinstance(op, compute.IfOp) and isinstance(op.condition.owner, compute.TestOp):
-            total += inner + 0.01  # most iterations are parted from a border
+        elif _is_border(op):
+            total += inner + 0.01  # most iterations are parted from it
         else:
             total += inner + isinstance(op, compute.IfOp | compute.CheckedOp)
     return total
+
+
+def _is_border(op: Operation) -> bool:
+    tested = isinstance(op, compute.IfOp) and isinstance(op.condition.owner, compute.TestOp)
+    return tested and any(isinstance(each, compute.ReadOp) for each in op.regions[0].ops)
 
 
 def _feeds_an_add(op: Operation) -> bool:
