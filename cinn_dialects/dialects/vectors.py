@@ -38,6 +38,7 @@ def verify_mask(op: Operation, mask: SSAValue | None, value: SSAValue) -> None:
     if mask is not None and (not lanes_of(value) or mask.type != VectorType(i1, [lanes_of(value)])):
         invalid(op, "needs a mask of i1 with one lane for each lane of its value")
 
+
 # Two numbers of this size together are loaded into every pair of lanes by one instruction.
 PAIR_BYTES = 8
 

@@ -18,6 +18,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from cinn_dialects.dialects import compute, loops, mir
 from cinn_dialects.dialects.index import ONE, var
+from cinn_dialects.dialects.places import PLAIN
 from cinn_dialects.ops.instructs import Editor
 from cinn_dialects.passes.graph.editing import is_view, meaning_of, operator_of
 from cinn_dialects.passes.graph.kernels import is_weight, present_function, schedule_of
@@ -118,17 +119,23 @@ class _Fuser:
     def _pays(
         self, first: list[mir.InstructOp], second: list[mir.InstructOp], target: Target
     ) -> bool:
-        """Whether both work by rows, with weights that stay in cache, on images that do not."""
+        """Whether both work by rows, with weights that stay in cache, on tensors that do not."""
         ops = first + second
         layers = [op for op in ops if self.access[op].kind != "map"]
         weights = {value for op in ops for value in op.operands if is_weight(value)}
         between = mir.type_of(first[-1].results[0])
+        # Layers such as attention's have the same rows, and make them long only in between.
+        rows = {mir.type_of(op.results[0]).shape[:-1] for op in layers}
+        alike = rows == {between.shape[:-1]} and len(between.shape) > 2 and between.layout == PLAIN
+        alike &= all(self.access[op].kind != "alone" for op in layers)
+        alike &= not any(map(is_weight, (v for op in layers for v in op.operands)))
+        is_large = _bytes(between) > target.l2 * target.threads // (8 if alike else 2)
         return (
-            all(self.access[op].by_rows for op in layers)
+            (alike or all(self.access[op].by_rows for op in layers))
             and all(set(side).intersection(layers) for side in (first, second))
             and len(layers) <= _MOST_LAYERS
             and sum(self.access[op].stages for op in ops) <= _MOST_STAGES
-            and _bytes(between) > target.l2 * target.threads // 2
+            and is_large
             and sum(_bytes(mir.type_of(value)) for value in weights) <= target.l2 // 4
         )
 

@@ -71,7 +71,11 @@ def _worth_hoisting(func: compute.FuncOp, known: set[str]) -> list[compute.Stage
             and name not in func.outputs.data
         ):
             known.add(name)
-            if reads & costly or cost_of(stage.body.ops) >= _WORTH_HOISTING or _shuffles(stage, func):
+            if (
+                reads & costly
+                or cost_of(stage.body.ops) >= _WORTH_HOISTING
+                or _shuffles(stage, func)
+            ):
                 costly.add(name)
     needed = {
         r.tensor.data

@@ -64,7 +64,9 @@ def _cut_at_tests(loop: loops.ForOp, buffers: dict[str, loops.BufferOp]) -> None
     if start is None or stop is None or _tiles(loop, buffers):
         return
     tests = (op for op in loop.walk() if isinstance(op, compute.TestOp))
-    limits = (solve(each, name) for op in tests for each in op.condition.data if each.vars == {name})
+    limits = (
+        solve(each, name) for op in tests for each in op.condition.data if each.vars == {name}
+    )
     cuts = {limit.const for pair in limits for limit in pair if limit is not None}
     parts = list(pairwise([start, *sorted(cut for cut in cuts if start < cut < stop), stop]))
     if 1 < len(parts) <= _MOST_PARTS and min(b - a for a, b in parts) >= _SHORTEST_PART:

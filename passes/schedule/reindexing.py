@@ -85,7 +85,9 @@ def reindexed(
         build.yield_(build.read(tensor, at, source.dtype))
     for read in reads:
         old = read.subscripts.data
-        read.subscripts = IndicesAttr(tuple(var(i) if isinstance(i, str) else old[i] for i in items))
+        read.subscripts = IndicesAttr(
+            tuple(var(i) if isinstance(i, str) else old[i] for i in items)
+        )
     return copy
 
 

@@ -145,7 +145,9 @@ def change_form(schedule: Schedule, work: Work) -> dict[Nest, set[str]]:
         return {}
     made = {stage.reindex(tensor, items).name: set[str]() for tensor, items in form.copies}
     order = [*(axis for axis in work.spatial if axis not in form.lanes), *form.lanes]
-    if [a for a in order if work.extents[a] > 1] != [a for a in work.spatial if work.extents[a] > 1]:
+    if [a for a in order if work.extents[a] > 1] != [
+        a for a in work.spatial if work.extents[a] > 1
+    ]:
         stage = stage.transpose(order)
     is_long = len(form.lanes) == 1 and work.count(form.lanes) >= _VECTORS_TO_CUT * work.lanes
     made[stage.name] = set() if is_long else set(form.lanes)

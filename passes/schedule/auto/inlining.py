@@ -82,7 +82,9 @@ def _widens_strides(work: Work, reader: Work) -> bool:
 
 def _spoils_squares(work: Work, reader: Work) -> bool:
     """Whether a transposition would lose the one long axis along which it loads whole vectors."""
-    turned = [r for r in work.reads if work.spatial and (r.stride(work.spatial[-1]) or 0) > work.lanes]
+    turned = [
+        r for r in work.reads if work.spatial and (r.stride(work.spatial[-1]) or 0) > work.lanes
+    ]
     rows = [at for at, axis in enumerate(work.spatial) if any(r.stride(axis) == 1 for r in turned)]
     reads = (read for read in reader.reads if read.tensor == work.name)
     spatial = set(reader.spatial)

@@ -55,15 +55,21 @@ class Draft:
     def _names(self, loop: Loop, roles: str) -> list[str]:
         return [self.namer.fresh(f"{loop.axis}_{role}") for role in roles.split()]
 
-    def split(self, loop: Loop, factor: int, roles: str) -> tuple[list[Loop], Loop]:
-        """The outer loop, unless it would run once, and the inner loop, named after two roles."""
+    @staticmethod
+    def pieces(loop: Loop, factor: int) -> tuple[list[Loop], Loop]:
+        """What `split` would give, but for the names."""
         if loop.extent <= factor and not loop.symbolic:
             return [], loop
-        outer, inner = self.stage.split(loop.name, factor, names=self._names(loop, roles))
-        count = ceil(loop.extent / factor)
-        return [
-            replace(loop, name=outer.name, extent=count, ragged=loop.extent % factor != 0)
-        ], Loop(inner.name, loop.axis, factor)
+        outer = replace(loop, extent=ceil(loop.extent / factor), ragged=loop.extent % factor != 0)
+        return [outer], Loop(loop.name, loop.axis, factor)
+
+    def split(self, loop: Loop, factor: int, roles: str) -> tuple[list[Loop], Loop]:
+        """The outer loop, unless it would run once, and the inner loop, named after two roles."""
+        outer, inner = self.pieces(loop, factor)
+        if not outer:
+            return [], loop
+        first, second = self.stage.split(loop.name, factor, names=self._names(loop, roles))
+        return [replace(outer[0], name=first.name)], replace(inner, name=second.name)
 
     def split_outer(self, loop: Loop, parts: int) -> tuple[list[Loop], Loop]:
         if parts == 1:

@@ -96,18 +96,17 @@ class _Builder:
 
     def unroll_step(self, terms: list[Loop]) -> list[Loop]:
         """Takes several terms in each iteration of the innermost loop, if the tuner asks."""
-        steps = terms[-1:] if terms and not terms[-1].symbolic else []
-        if any(each.name == step.name and each.kind != "serial" for step in steps for each in self.work.nest.loops):
+        if not terms or terms[-1].symbolic or self.work.nest.find(terms[-1].name).kind != "serial":
             return terms
-        factors = (n for step in steps for n in (2, 4) if 2 * n <= step.extent)
+        factors = [n for n in (2, 4) if 2 * n <= terms[-1].extent]
         if (factor := choose(self.work.name, "steps", 1, lambda: factors)) == 1:
             return terms
         outer, inner = self.draft.split(terms[-1], factor, "steps step")
         self.stage.unroll(inner.name)
         return [*terms[:-1], *outer, inner]
 
-    def unroll(self, axis: str, factor: int) -> tuple[list[Loop], Loop]:
-        outer, inner = self.draft.split(self.draft.loops[axis], factor, "tile row")
+    def unroll(self, loop: Loop, factor: int) -> tuple[list[Loop], Loop]:
+        outer, inner = self.draft.split(loop, factor, "tile row")
         self.stage.unroll(inner.name)
         return outer, inner
 
@@ -136,7 +135,7 @@ class _AlongTerms(_Builder):
             chains = [chain]
         # The longer axis goes outside, so that the larger operand is read only once.
         unrolled = sorted(tile.unrolled, key=lambda each: -work.extents[each[0]])
-        parts = [self.unroll(axis, factor) for axis, factor in unrolled]
+        parts = [self.unroll(draft.loops[axis], factor) for axis, factor in unrolled]
         outer = self.batch + [loop for tiles, _ in parts for loop in tiles]
         terms = self.terms + steps
         shares = self.share_terms(terms, iterations(outer))
@@ -167,8 +166,9 @@ class _AlongSpace(_Builder):
         )
         self.row_tiles: list[Loop] = []
         self.rows: list[Loop] = []
+        # These only stand for the loops that `_cut_rows` makes, once the threads' parts are known.
         for axis, factor in tile.unrolled:
-            self.row_tiles, row = self.unroll(axis, factor)
+            self.row_tiles, row = draft.pieces(draft.loops[axis], factor)
             self.rows = [row]
         along = [read for read in self.work.term_reads if tile.axis in read.axes]
         self.packed = one_for_each_tensor([*tile.packed, *filter(self._is_worth_packing, along)])
@@ -236,7 +236,9 @@ class _AlongSpace(_Builder):
     def _slides(self) -> bool:
         """Whether the lanes load a window along the rows, which the next tile of rows overlaps."""
         axes = {self.tile.axis, *(row.axis for row in self.rows)}
-        windows = (each.vars for r in self.work.term_reads if axes <= r.axes for each in r.subscripts)
+        windows = (
+            each.vars for r in self.work.term_reads if axes <= r.axes for each in r.subscripts
+        )
         return any(row.axis in each and len(each) > 1 for each in windows for row in self.rows)
 
     def _has_small_result(self) -> bool:
@@ -375,6 +377,19 @@ class _AlongSpace(_Builder):
             return terms, inner
         return draft.keep_accurate(terms), inner
 
+    def _cut_rows(self, parts: int) -> list[Loop]:
+        """Gives the loop over parts. They are equal if they can be, and else of whole tiles."""
+        [(axis, factor)], cuts = self.tile.unrolled, list[Loop]()
+        loop = self.draft.loops[axis]
+        adopted = [each for each in self.row_tiles if each.axis != axis]
+        if not adopted and not loop.symbolic and loop.extent % parts == 0:
+            (cuts, loop), parts = self.draft.split_outer(loop, parts), 1
+        tiles, row = self.unroll(loop, factor)
+        self.row_tiles, self.rows = adopted + tiles, [row]
+        if self.row_tiles and parts > 1:
+            cuts, self.row_tiles[0] = self.draft.split_outer(self.row_tiles[0], parts)
+        return cuts
+
     def _cut_space(self, depth: int) -> list[Loop]:
         """Parts of the rows and blocks of columns that fit the cache and share out evenly."""
         draft, threads, target = self.draft, self.draft.threads, self.work.target
@@ -419,10 +434,7 @@ class _AlongSpace(_Builder):
             parts, size = (threads if rows >= 4 * threads else 1), min(most, _SYMBOLIC_PANELS)
         parts = choose(self.work.name, "parts", parts, lambda: range(1, min(2 * threads, rows) + 1))
         size = how_many(self.work.name, "panels", size, columns)
-        cuts: list[Loop] = []
-        if self.row_tiles:
-            cuts, rest = draft.split_outer(self.row_tiles[0], parts)
-            self.row_tiles[0] = rest
+        cuts = self._cut_rows(parts) if self.rows else []
         if self.column_tiles and size == 1:
             cuts.append(self.column_tiles.pop(0))
         elif self.column_tiles:
