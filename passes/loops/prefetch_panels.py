@@ -31,22 +31,28 @@ def _next_places(
     if not is_tile or all(moving) or not moving[-1]:
         return None
     step, line = offset.stride(running[-1].variable.data), _LINE // buffer.dtype.bytes
-    if not step or not 0 < (lines := -(-(step.value or 0) // line)) <= _MOST_LINES:
+    if not step or not 0 < (step.value or 0) <= _MOST_LINES * line:
         return None
-    reusing = max(at for at, moves in enumerate(moving) if not moves)
-    values = {loop.variable.data: loop.start.data for loop in unrolled}
-    outer = [loop.variable.data for loop in running[:reusing] if loop.variable.data in offset.vars]
-    values |= {name: var(name) + 1 for name in outer[-1:]}
-    inside = (op for op in running[-1].walk() if isinstance(op, compute.LetOp))
+    # The loops that come back to a block, and those inside them that walk through it.
+    first = last = max(at for at, moves in enumerate(moving) if not moves)
+    while first and not moving[first - 1] and running[first - 1].kind.data == "serial":
+        first -= 1
+    inside = (op for op in running[first].walk() if isinstance(op, compute.LetOp))
     if any(op.variable.data in offset.vars for op in inside):
         return None
+    outer = [loop.variable.data for loop in running[:first] if loop.variable.data in offset.vars]
+    for loop in reversed([*running[first:], *unrolled]):
+        offset = offset.substitute({loop.variable.data: loop.start.data})
     # What follows a model's weight is the next one.
-    later = offset.substitute(values) + (0 if outer else product(buffer.shape))
-    # The tiles share out the lines of a step.
-    tiles = running[reusing]
-    each = -(-lines // max(typical(tiles.stop.data, middle_of_nest(tiles)), 1))
-    first = var(tiles.variable.data) * each
-    return running[-1], [later + (first + n) % lines * line for n in range(each)]
+    later = offset.substitute({name: var(name) + 1 for name in outer[-1:]})
+    later += 0 if outer else product(buffer.shape)
+    # The block is asked for in order, at an even pace.
+    turn, turns, sizes = ZERO, [1], middle_of_nest(running[-1])
+    for loop in reversed(running[first:]):
+        turn += (var(loop.variable.data) - loop.start.data) * turns[-1]
+        turns.append(turns[-1] * max(typical(loop.stop.data, sizes), 1))
+    pace = -(-step.const * turns[len(running) - 1 - last] // turns[-1])
+    return running[-1], [later + turn * pace + at for at in range(0, pace, line)]
 
 
 class PrefetchPanels(Pattern[loops.FuncOp]):
