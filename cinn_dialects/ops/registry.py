@@ -29,6 +29,8 @@ class Operator:
     def __init__(self, name: str, formula: Formula, is_view: bool) -> None:
         self.name = name
         self.formulas = {DIRECT: formula}
+        # Those that do not magnify rounding, and so may multiply in a lower precision.
+        self.stable = {DIRECT}
         self.is_view = is_view
 
     @property
@@ -148,11 +150,16 @@ class UnsuitableError(ArgumentError):
         super().__init__("this kernel is not for such operands and attributes")
 
 
-def kernel(op_type: str, name: str) -> Callable[[_FormulaT], _FormulaT]:
-    """Registers another formula for an operator, which is picked where it is estimated faster."""
+def kernel(op_type: str, name: str, stable: bool = False) -> Callable[[_FormulaT], _FormulaT]:
+    """Registers another formula for an operator, which is picked where it is estimated faster.
+
+    Only a `stable` one, which hardly magnifies rounding, is run in bf16.
+    """
 
     def register(formula: _FormulaT) -> _FormulaT:
-        (_OPERATORS.get(op_type) or find(op_type)).formulas[name] = formula
+        owner = _OPERATORS.get(op_type) or find(op_type)
+        owner.formulas[name] = formula
+        owner.stable.update([name] * stable)
         return formula
 
     return register

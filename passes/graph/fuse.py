@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from xdsl.dialects.builtin import IntAttr
+from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from cinn_dialects.dialects import compute, loops, mir
@@ -93,13 +94,22 @@ class _Fuser:
         for op in graph.instructs:
             if (key := meaning_of(op)) not in alike:
                 alike[key] = _access(op, target)
-            access = self.access[op] = alike[key]
-            follows = any(op.operands[n].owner in self.heavy for n in access.pointwise)
+            self.access[op] = alike[key]
+        for op in graph.instructs:
+            access = self.access[op]
+            follows = any(self._could_follow(op.operands[n]) for n in access.pointwise)
             self.heavy.update([op] if follows or access.kind == "contraction" else [])
         self.groups: dict[object, _Group] = {}
         for op in reversed(graph.instructs):
             self._place(op)
         self._chain(graph, target)
+
+    def _could_follow(self, value: SSAValue) -> bool:
+        """A tensor that a reduction reads too is stored in any case."""
+        kinds = {
+            self.access[use.operation].kind for use in value.uses if use.operation in self.access
+        }
+        return value.owner in self.heavy and kinds == {"map"}
 
     def _chain(self, graph: mir.GraphOp, target: Target) -> None:
         members: dict[_Group, list[mir.InstructOp]] = defaultdict(list)

@@ -27,6 +27,7 @@ Evaluate = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
 def evaluator(func: compute.FuncOp) -> Evaluate:
     """Runs a function of constant shapes with NumPy. It gives nothing if a check fails."""
     outputs = [func.tensors[name] for name in func.outputs.data]
+    shapes = [[extent.const for extent in each.shape] for each in func.inputs]
     run_passes(module := ModuleOp([func]), PIPELINES["numpy"])
     entry = load_numpy(print_numpy(next(op for op in module.ops if isinstance(op, loops.FuncOp))))[
         "ENTRY"
@@ -35,7 +36,8 @@ def evaluator(func: compute.FuncOp) -> Evaluate:
 
     def evaluate(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         results = [np.empty(*type) for type in types]
-        return [] if entry(*(np.asarray(each, order="C") for each in arrays), *results) else results
+        given = (np.asarray(each, order="C").reshape(shape) for each, shape in zip(arrays, shapes))
+        return [] if entry(*given, *results) else results
 
     return evaluate
 

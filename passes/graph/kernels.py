@@ -55,7 +55,12 @@ def _block_for(extent: Index, dtype: DType, target: Target) -> int:
     """The width of a register tile that divides an axis, or 0 if the axis is best left whole."""
     lanes = target.vector_bytes // max(dtype.bytes, 4)  # narrower numbers are summed in 32 bits
     widths = (vectors * lanes for vectors in ((4, 3, 5, 2) if target.registers > 16 else (2, 3)))
-    block = next((width for width in widths if extent % width == 0), 0)
+    fitting = [width for width in widths if extent % width == 0]
+    # Where the rows are few, threads share the blocks out.
+    even = (
+        w for w in fitting if extent == w or (extent // w % target.threads == 0 and w > 2 * lanes)
+    )
+    block = next(even, fitting[0] if fitting else 0)
     return 0 if extent == block else block
 
 

@@ -80,11 +80,11 @@ def _places_for(op: mir.InstructOp, valid: Sequence[Place]) -> list[Place]:
 
 def _choices(op: mir.InstructOp, valid: Sequence[Place], target: Target) -> list[_Choice]:
     places = _places_for(op, valid)
-    # Another algorithm would magnify bf16's rounding.
     kernels = [
         Kernel(name, place)
         for place in places
-        for name in ([DIRECT] if place.precision == BF16 else formulas_of(op))
+        for name in formulas_of(op)
+        if place.precision != BF16 or name == DIRECT or name in find(op.op_type).stable
     ]
     found: dict[Hashable, Kernel] = {}
     for kernel in op.valid_kernels[:1] or kernels:

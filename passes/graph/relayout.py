@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import permutations
 from typing import TypeVar
 
 from xdsl.ir import Operation
@@ -108,6 +109,39 @@ def split_axes(func: compute.FuncOp, lanes: int) -> None:
                         _move_reads(func, stage.tensor.data, _splitting(at, block))
                     _simplify(func)
                 at += 1
+
+
+def split_operands(func: compute.FuncOp) -> None:
+    """Where a sum has two axes for one of an operand, that operand gets two as well."""
+    for total in [op for op in func.walk() if isinstance(op, compute.ReduceOp)]:
+        parts = {
+            var(outer.name) * inner.extent + var(inner.name): (outer.extent, inner.extent.const)
+            for outer, inner in permutations(total.axes.data, 2)
+            if inner.extent.value
+        }
+        for read in [op for op in total.body.ops if isinstance(op, compute.ReadOp)]:
+            tensor = func.tensors[read.tensor.data]
+            for at, subscript in reversed(list(enumerate(read.subscripts.data))):
+                count, block = parts.get(subscript, (ZERO, 0))
+                if block and tensor.shape[at] == count * block:
+                    _split_tensor(func, tensor, at, block)
+
+
+def _split_tensor(
+    func: compute.FuncOp, tensor: compute.InputOp | compute.StageOp, at: int, block: int
+) -> None:
+    if isinstance(tensor, compute.InputOp):
+        shape = tensor.shape
+        parts = shape[at] // block, const(block)
+        tensor.extents = IndicesAttr((*shape[:at], *parts, *shape[at + 1 :]))
+    elif is_recurrence(tensor) or tensor.buffer:
+        return
+    else:
+        axes = tensor.axes.data
+        cut = _cut(tensor, axes[at], block, Namer(variables_in(tensor)))
+        tensor.axes = AxesAttr((*axes[:at], *cut, *axes[at + 1 :]))
+    _move_reads(func, tensor.tensor.data, _splitting(at, block))
+    _simplify(func)
 
 
 def _splitting(at: int, block: int) -> Reshape:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 
-from cinn_dialects.backends.c.intrinsics import DOT_INSTRUCTIONS, builtin_form
+from cinn_dialects.backends.c.intrinsics import DOT_INSTRUCTIONS, builtin_form, conversion_form
 from cinn_dialects.dialects.dtypes import BOOL, F32, I32, SIGNED_OF_BYTES, DType, Number
 from cinn_dialects.dialects.operations import BINARY_MATHS, UNARY_MATHS
 
@@ -200,6 +200,13 @@ class Helpers:
                 return f"(({result}){text})"
             if wanted.is_float and source.bytes < 4:  # compilers convert these lane by lane
                 text = self.cast(text, source, I32, lanes)
+                source = I32
+            if builtin := conversion_form(self.isa, source, wanted, lanes):
+                name = f"{wanted}_of_{source}x{lanes}"
+                body = f"#ifndef __clang__\n{builtin}\n#else\nreturn __builtin_convertvector(a, {result});\n#endif"
+                return (
+                    f"{self._define(name, result, f'{self.type(source, lanes)} a', body)}({text})"
+                )
             return f"__builtin_convertvector({text}, {result})"
         name = f"{wanted}_of_{source}{f'x{lanes}' if lanes else ''}"
         if name not in self.definitions:
@@ -233,7 +240,7 @@ class Helpers:
         return (
             f"{whole} r = __builtin_convertvector({inside}, {whole});\n"
             f"r |= ({under} & {low}) | ({over} & {high});\n"
-            f"return __builtin_convertvector(r, {self.type(wanted, lanes)});"
+            f"return {self.cast('r', wide, wanted, lanes)};"
         )
 
     def shuffle(self, dtype: DType, lanes: int, lhs: str, rhs: str, picks: str) -> str:

@@ -62,6 +62,19 @@ def builtin_form(isa: str, name: str, dtype: DType, lanes: int, result: str) -> 
     return None
 
 
+def conversion_form(isa: str, source: DType, wanted: DType, lanes: int) -> str | None:
+    """From bytes to 32 bits and back, which GCC would do in several steps."""
+    if isa != "avx512" or lanes != 16 or not (source.is_integer and wanted.is_integer):
+        return None
+    raw = "typedef char raw __attribute__((vector_size(16)));\n"
+    if (source.bytes, wanted.bytes) == (1, 4):
+        kind = "zx" if source.kind == "uint" else "sx"
+        return f"{raw}return __builtin_ia32_pmov{kind}bd512_mask((raw)a, (i32x16){{0}}, -1);"
+    if (source.bytes, wanted.bytes) == (4, 1):
+        return f"{raw}return ({wanted}x16)__builtin_ia32_pmovdb512_mask(a, (raw){{0}}, -1);"
+    return None
+
+
 def _masked_access(isa: str, name: str, dtype: DType, bits: int, result: str) -> Builtin | None:
     element, mode, letter = _INTEGERS[dtype.bytes]
     raw = f"typedef {element} raw __attribute__((vector_size({bits // 8})));\n"

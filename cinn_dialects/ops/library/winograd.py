@@ -121,4 +121,4 @@ def _winograd(
 
 
 for _tile in (2, 4):
-    kernel("conv2d", f"winograd{_tile}")(partial(_winograd, _tile))
+    kernel("conv2d", f"winograd{_tile}", stable=_tile == 2)(partial(_winograd, _tile))
