@@ -100,7 +100,9 @@ class Linker:
         def compile() -> bytes:
             data = self.compiler.compile(source, isa, link=False)
             cache.store(
-                key, data, {"bytes": len(data), "source": source, "signature": signature.to_json()}
+                key,
+                [data],
+                {"bytes": len(data), "source": source, "signature": signature.to_json()},
             )
             return data
 

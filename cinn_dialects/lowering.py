@@ -25,6 +25,7 @@ from cinn_dialects.passes.pipelines import (
     PIPELINES,
     POINTS,
     LowerPass,
+    Planned,
     apply_pass,
     check_choice,
     has_graph,
@@ -48,7 +49,7 @@ class Step(NamedTuple):
     # As `position_after` gives it. A plugin's pass has the position of the pass that it follows.
     position: int
     is_plugin: bool
-    action: ModulePass
+    action: ModulePass | Planned
 
 
 class Lowering:
@@ -91,12 +92,12 @@ class Lowering:
         context = new_context()
         with self.program.quoting(), self.tuning.pinned():
             for step in steps:
-                if step.is_plugin:
+                if isinstance(step.action, ModulePass):
                     from cinn_dialects.checking import run_checked
 
                     run_checked(step.action, context, module)
                 else:
-                    apply_pass(step.action, context, module)
+                    apply_pass(step.action.made(), context, module)
         return module
 
     def module_at(self, place: str | None = None) -> ModuleOp:
@@ -172,7 +173,7 @@ class Lowering:
         else:
             source, signature = self.print(self.run(module, rest)), Signature.of(entry_of(module))
             library = compiler.compile(source, target.isa)
-            path = cache.store(key, library, {"signature": signature.to_json(), "source": source})
+            path = cache.store(key, [library], {"signature": signature.to_json(), "source": source})
         entry = native.load(library, path, signature)
         return Kernel(signature, entry, source, target.threads, self.explain)
 

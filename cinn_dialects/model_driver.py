@@ -23,6 +23,7 @@ from cinn_dialects.runtime import cache, native
 from cinn_dialects.runtime.entry import Entry, record_of, weights_of
 from cinn_dialects.runtime.kernel import Kernel
 from cinn_dialects.runtime.model import Model
+from cinn_dialects.runtime.parking import park
 
 Weights = Mapping[str, Any] | str | os.PathLike[str]
 
@@ -55,6 +56,7 @@ def build_model(program: Program, options: Mapping[str, Any], dynamic: bool | No
     with program.quoting():
         weight_files.require_all(program.module)
     fixed = Lowering(program, **options).program
+    park(op.contents.data for _, op in weight_files.weights_in(fixed.module) if op.contents)
 
     def build(sizes: Mapping[str, int]) -> Entry:
         try:
@@ -106,8 +108,8 @@ def native_entry(lowering: Lowering) -> Entry:
             "source": joined(linker.sources),
             "entry": record_of(func),
         }
-        cache.store(weights_key, weights.data, {})
-        path = cache.store(key, library, record)
+        cache.store(weights_key, [weights.data], {})
+        path = cache.store(key, [library], record)
     signature = Signature.from_json(record["signature"])
     run, pointer = native.load(library, path, signature), native.ffi.from_buffer(weights)
 

@@ -22,9 +22,10 @@ with needing_extra("onnx", "the ONNX backend"):
     import onnx
     from onnx.backend import base
 
+    from cinn_dialects.frontend.onnx.files import ModelFile, parse_model, read_model
     from cinn_dialects.frontend.onnx.importer import Importer, inputs_of
     from cinn_dialects.frontend.onnx.schemas import NEWEST_OPSET
-    from cinn_dialects.frontend.onnx.tensors import dtype_of, parse_model, read_model
+    from cinn_dialects.frontend.onnx.tensors import dtype_of
 
 ModelSource = onnx.ModelProto | bytes | str | os.PathLike[str]
 
@@ -41,13 +42,15 @@ class PreparedModel(base.BackendRep):
         self._file, self._folder = "the model", None
         if isinstance(source, str | os.PathLike):
             self._file, self._folder = os.fspath(source), Path(source).parent
-            source = read_model(self._file)
+            self._source = read_model(self._file)
         elif isinstance(source, bytes):
-            source = parse_model(source, self._file)
-        elif not isinstance(source, onnx.ModelProto):
+            self._source = parse_model(source, self._file)
+        elif isinstance(source, onnx.ModelProto):
+            self._source = ModelFile(source, {})
+        else:
             raise ArgumentError(f"a model or its path is needed, not {type(source).__name__}")
-        self._model, self._options = source, options or {}
-        self._inputs = {each.name: each.type.tensor_type for each in inputs_of(source.graph)}
+        self._model, self._options = self._source.model, options or {}
+        self._inputs = {each.name: each.type.tensor_type for each in inputs_of(self._model.graph)}
         self._wanted: set[str] = set()
         self._builds: dict[Hashable, Any] = {}
         self._lock = threading.Lock()
@@ -62,7 +65,7 @@ class PreparedModel(base.BackendRep):
         """None if it turns out that more must be known of the inputs."""
         constants = {name: given[name].copy() for name in self.constant_inputs}
         shapes = {name: x.shape for name, x in given.items()} if _SHAPES in self._wanted else {}
-        importer = Importer(self._model, self._file, self._folder, constants, shapes)
+        importer = Importer(self._source, self._file, self._folder, constants, shapes)
         try:
             return importer.program()
         except UnsupportedError:

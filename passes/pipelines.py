@@ -6,10 +6,10 @@ there are loops the module records how far it has come, because loops are partit
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, StringAttr
@@ -249,6 +249,16 @@ def run_passes(module: ModuleOp, passes: Iterable[str | ModulePass]) -> None:
         apply_pass(make_pass(each) if isinstance(each, str) else each, context, module)
 
 
+class Planned(NamedTuple):
+    """A pass that is not imported yet, which a build that is in the cache never needs."""
+
+    name: str
+    options: Mapping[str, Any] = {}
+
+    def made(self) -> ModulePass:
+        return make_pass(self.name, **self.options)
+
+
 @dataclass(frozen=True)
 class LowerPass(ModulePass):
     """All that `cinn.build` runs, or all up to a pass or a point, that the module still needs."""
@@ -270,7 +280,7 @@ class LowerPass(ModulePass):
                 [*GRAPH_PIPELINE, *FFT_PIPELINE, *PIPELINES[self.backend], ARENA_PASS, *POINTS],
             )
 
-    def steps(self, module: ModuleOp) -> dict[int, ModulePass]:
+    def steps(self, module: ModuleOp) -> dict[int, Planned]:
         """The passes that are still to run, by `position_after`. The target can always be set."""
         names, done = PIPELINES[self.backend], progress(module, self.backend)
         stop = position_after(self.stop_after or ARENA_PASS, self.backend)
@@ -286,19 +296,19 @@ class LowerPass(ModulePass):
         first = {-len(GRAPH_PIPELINE) - 1 if front else 1: self._configured(names[0])}
         return first | {at: self._configured(name) for at, name in positions.items() if at <= stop}
 
-    def _configured(self, name: str) -> ModulePass:
+    def _configured(self, name: str) -> Planned:
         if name == "cinn-set-target":
             dots = () if self.backend == "numpy" else None
-            return make_pass(name, isa=self.isa, threads=self.threads, dots=dots)
+            return Planned(name, {"isa": self.isa, "threads": self.threads, "dots": dots})
         if name == POINTS["after-schedule"][self.backend] and self.schedule == "none":
-            return make_pass("cinn-drop-schedule")
+            return Planned("cinn-drop-schedule")
         if name == "cinn-auto-schedule":
-            return make_pass(name, complete=self.schedule == "complete")
-        return make_pass(name)
+            return Planned(name, {"complete": self.schedule == "complete"})
+        return Planned(name)
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for each in self.steps(op).values():
-            apply_pass(each, ctx, op)
+            apply_pass(each.made(), ctx, op)
 
 
 def reading_passes(module: ModuleOp, verify: bool = True) -> list[ModulePass]:

@@ -127,7 +127,7 @@ def test_a_damaged_entry_is_rebuilt(compiles, folder, damage):
 def test_readers_see_only_whole_entries_while_others_write(folder):
     def work(number):
         for _ in range(30):
-            assert cache.store("key", bytes([number]) * 100_000, {"writer": number})
+            assert cache.store("key", [bytes([number]) * 100_000], {"writer": number})
             _, data, record = cache.fetch("key")
             assert data[:100_000] == bytes([record["writer"]]) * 100_000
 
@@ -159,9 +159,9 @@ def test_a_cache_folder_that_cannot_be_made(folder):
 def test_the_least_recently_used_entries_make_room(folder, monkeypatch):
     monkeypatch.setattr(cache, "MAX_BYTES", 3500)
     for age, key in enumerate("abc"):
-        os.utime(cache.store(key, bytes(1000), {}), (age, age))
+        os.utime(cache.store(key, [bytes(1000)], {}), (age, age))
     assert cache.fetch("a")
-    cache.store("d", bytes(1000), {})
+    cache.store("d", [bytes(1000)], {})
     assert sorted(each.stem for each in folder.iterdir()) == ["a", "c", "d"]
 
 
@@ -170,7 +170,7 @@ def test_what_a_killed_writer_left_is_removed(folder):
         (folder / name).mkdir(parents=True)
         (folder / name / "half").write_text("of an entry")
     os.utime(folder / "old.part", (0, 0))
-    cache.store("key", b"", {})
+    cache.store("key", [], {})
     assert sorted(each.name for each in folder.iterdir()) == ["key.so", "new.part"]
 
 

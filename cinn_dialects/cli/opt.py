@@ -230,7 +230,8 @@ class CinnOpt(xDSLOptMain):
     def _steps(self, module: ModuleOp) -> Iterator[ModulePass]:
         """The passes one by one. What `cinn-lower` runs depends on the module when it starts."""
         for named in self._named_passes(module):
-            for each in named.steps(module).values() if isinstance(named, LowerPass) else [named]:
+            steps = named.steps(module).values() if isinstance(named, LowerPass) else None
+            for each in [named] if steps is None else (step.made() for step in steps):
                 unproved = self.args.no_verify_schedule and each.name == "cinn-apply-schedule"
                 yield make_pass(each.name, verify=False) if unproved else each
 

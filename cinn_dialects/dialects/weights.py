@@ -26,6 +26,8 @@ class Contents:
 
     def __init__(self, array: np.ndarray | None, digest: str = "") -> None:
         self.array = array
+        # Whether the array is mapped from a file, and so takes no memory.
+        self.is_parked = False
         self._digest = digest
 
     @property

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import hashlib
 import json
+import mmap
 import os
 import shutil
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
@@ -26,6 +27,7 @@ import cinn_dialects
 MAX_BYTES = 2 << 30
 _LONGEST_WRITE_SECONDS = 3600
 _CHECKSUM_BYTES, _LENGTH_BYTES = 32, 8
+_PART_BYTES = 1 << 18
 
 
 def folder() -> Path:
@@ -73,16 +75,38 @@ def fetch(
     body, checksum = memoryview(data)[:-_CHECKSUM_BYTES], bytes(data[-_CHECKSUM_BYTES:])
     if _checksum(key, body) != checksum:
         return None
-    with suppress(OSError):
-        os.utime(path)  # the least recently used entries go first
+    _touch(path)
     length = int.from_bytes(body[-_LENGTH_BYTES:], "little")
     return path, data, json.loads(bytes(body[-_LENGTH_BYTES - length : -_LENGTH_BYTES]))
 
 
-def store(key: str, library: bytes | memoryview, record: dict[str, Any]) -> Path | None:
+def mapped(key: str) -> mmap.mmap | None:
+    """An entry's bytes, if it is there and whole. They are read as they are touched."""
+    digest = hashlib.sha256(key.encode())
+    try:
+        with (path := _path(key)).open("rb") as file:
+            left = os.fstat(file.fileno()).st_size - _CHECKSUM_BYTES
+            while left > 0 and (part := file.read(min(left, _PART_BYTES))):
+                digest.update(part)
+                left -= len(part)
+            if digest.digest() != file.read():
+                return None
+            _touch(path)
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    except OSError:
+        return None
+
+
+def _touch(path: Path) -> None:
+    """The least recently used entries go first."""
+    with suppress(OSError):
+        os.utime(path)
+
+
+def store(key: str, data: Sequence[bytes | memoryview], record: dict[str, Any]) -> Path | None:
     """Writes an entry atomically. Gives None if the folder is read-only or full."""
     text = json.dumps(record).encode()
-    parts = [library, text, len(text).to_bytes(_LENGTH_BYTES, "little")]
+    parts = [*data, text, len(text).to_bytes(_LENGTH_BYTES, "little")]
     path, size = _path(key), sum(map(len, parts))
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

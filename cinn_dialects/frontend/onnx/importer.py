@@ -15,16 +15,17 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
 from cinn_dialects.dialects.scoping import Namer
 from cinn_dialects.errors import CinnError, ParseError, TypingError
 from cinn_dialects.frontend.importing import Attributes, Refusals, UnsupportedError
 from cinn_dialects.frontend.net_builder import NetBuilder
+from cinn_dialects.frontend.onnx.files import ModelFile, read_model
 from cinn_dialects.frontend.onnx.operators import CONVERTERS
 from cinn_dialects.frontend.onnx.schemas import body_of, schema_of
 from cinn_dialects.frontend.onnx.table import Builder, Node, Subgraph
-from cinn_dialects.frontend.onnx.tensors import TensorReader, dtype_of, read_model
+from cinn_dialects.frontend.onnx.tensors import TensorReader, dtype_of
 from cinn_dialects.frontend.values import Known, NotKnownError, Value
 from cinn_dialects.program import Program
 
@@ -74,17 +75,17 @@ class Importer:
 
     def __init__(
         self,
-        model: ModelProto,
+        source: ModelFile,
         file: str,
         folder: Path | None,
         constants: Mapping[str, np.ndarray] | None = None,
         shapes: Mapping[str, Sequence[int]] | None = None,
     ) -> None:
-        self.model, self.file = model, file
+        (self.model, self.data), self.file = source, file
         self.constants, self.shapes = constants or {}, shapes or {}
         self.reader = TensorReader(folder)
         self.refusals = Refusals(file)
-        self.functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+        self.functions = {(f.domain, f.name, f.overload): f for f in self.model.functions}
         stem = Path(file).stem
         self.builder = Builder(NetBuilder(stem if stem.isidentifier() else "model"))
         self.wanted: set[str] = set()
@@ -100,7 +101,7 @@ class Importer:
             lacking = "opset" if graph.output else "graph with outputs"
             raise ParseError(f"{self.file} has no {lacking}: it is cut off, or is no ONNX model")
         self._declare_inputs(graph, scope)
-        self._walk(graph, scope)
+        self._walk(graph, scope, self.data)
         outputs, namer = {}, Namer()
         for output in graph.output:
             with self.refusals.at(f"the output {output.name}"):
@@ -141,12 +142,18 @@ class Importer:
         self.wanted.update(inputs or [""])
         self._curable.update(error.causes)
 
-    def _walk(self, graph: GraphProto | FunctionProto, scope: _Scope) -> None:
+    def _walk(
+        self,
+        graph: GraphProto | FunctionProto,
+        scope: _Scope,
+        data: Mapping[int, bytes] | None = None,
+    ) -> None:
         if isinstance(graph, GraphProto):
-            for tensor in graph.initializer:
+            for number, tensor in enumerate(graph.initializer):
+                raw = data.get(number) if data else None
                 scope.values[tensor.name] = _LOST
                 with self.refusals.at(f"the initializer {tensor.name}"):
-                    scope.values[tensor.name] = self.reader.read(tensor, tensor.name)
+                    scope.values[tensor.name] = self.reader.read(tensor, tensor.name, raw)
             for sparse in graph.sparse_initializer:
                 scope.values[sparse.values.name] = _LOST
                 self.refusals.add("a sparse initializer", sparse.values.name)

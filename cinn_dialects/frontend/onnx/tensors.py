@@ -1,4 +1,4 @@
-"""Reads a model's file and its tensors. Every declared size is checked before it is allocated."""
+"""Reads a model's tensors. Every declared size is checked before it is allocated."""
 
 from __future__ import annotations
 
@@ -8,11 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
 from onnx import TensorProto
 
 from cinn_dialects.errors import ParseError
-from cinn_dialects.frontend.importing import UnsupportedError, file_inside, read_bytes
+from cinn_dialects.frontend.importing import UnsupportedError, file_inside
 from cinn_dialects.frontend.values import Known
 from cinn_dialects.lang.tensor import MAX_RANK
 from cinn_dialects.ops.instructs import MAX_ELEMENTS
@@ -37,22 +36,6 @@ def dtype_of(code: int) -> str:
     return DTYPES[code]
 
 
-def parse_model(data: bytes, file: str) -> onnx.ModelProto:
-    try:
-        model = onnx.ModelProto.FromString(data)
-    except DecodeError:
-        is_pointer = data.startswith(b"version https://git-lfs")
-        raise ParseError(
-            f"{file} is not an ONNX model, or is cut off",
-            help="it is a Git LFS pointer: run git lfs pull." if is_pointer else "",
-        ) from None
-    return model
-
-
-def read_model(file: str) -> onnx.ModelProto:
-    return parse_model(read_bytes(Path(file)), file)
-
-
 class TensorReader:
     """`folder` holds the external data. A model that came from memory has none."""
 
@@ -60,7 +43,8 @@ class TensorReader:
         self.folder = folder
         self._digests: dict[Path, str] = {}
 
-    def read(self, tensor: TensorProto, name: str) -> Known:
+    def read(self, tensor: TensorProto, name: str, data: bytes | None = None) -> Known:
+        """`data` is its raw data, if that was read apart."""
         dtype, shape = np.dtype(dtype_of(tensor.data_type)), list(tensor.dims)
         what = f"the tensor {name}"
         if (
@@ -72,9 +56,9 @@ class TensorReader:
         count = math.prod(shape)
         if tensor.data_location == TensorProto.EXTERNAL:
             data = self._external(tensor, count * dtype.itemsize, what)
-        elif tensor.HasField("raw_data"):
+        elif data is None and tensor.HasField("raw_data"):
             data = tensor.raw_data
-        else:
+        elif data is None:
             field = getattr(tensor, onnx.helper.tensor_dtype_to_field(tensor.data_type))
             if len(field) != count:
                 raise ParseError(f"{what} of shape {shape} holds {len(field)} elements")
