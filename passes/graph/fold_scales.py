@@ -177,7 +177,9 @@ class FoldScales(InstructPattern):
             if self._fold_back(last, affine) or affine.largest > _LARGEST_SHIFT:
                 return
             steps = affine.scales + (affine.shift is not None)
-            if not self._fold_forward(last, affine) and steps < affine.steps:
+            # A sum's last bits are not fixed anyway, so it need not be divided exactly.
+            is_cheaper = op.op_type == "divide" and producer(affine.x, *_CONTRACTIONS)
+            if not self._fold_forward(last, affine) and (steps < affine.steps or is_cheaper):
                 self._finish(last, affine)
 
     def _finish(self, last: mir.InstructOp, affine: Affine) -> None:

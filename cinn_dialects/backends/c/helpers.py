@@ -228,6 +228,15 @@ class Helpers:
     ) -> str:
         wide = SIGNED_OF_BYTES[max(source.bytes, wanted.bytes)]
         bits, whole = self.mask_type(source, lanes), self.type(wide, lanes)
+        if wanted.bytes < 4:  # its limits are exact as floats
+            # NaN gives the lower limit, which must be 0.
+            numbers = f"({self.type(source, lanes)})(({bits})a & ({bits})(a == a))"
+            number = "a" if wanted.kind == "uint" else numbers
+            for name, limit in zip(("max_or_second", "min_or_second"), wanted.limits):
+                edge = self.call("splat", source, lanes, literal(limit, source))
+                number = self.call(name, source, lanes, number, edge)
+            rounded = f"__builtin_convertvector({number}, {whole})"
+            return f"return {self.cast(rounded, wide, wanted, lanes)};"
         low, high = (
             self.call("splat", wide, lanes, literal(limit, wanted)) for limit in wanted.limits
         )

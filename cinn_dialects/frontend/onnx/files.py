@@ -1,6 +1,6 @@
 """Reads a model's file, with its large tensors kept apart.
 
-Given the whole file, protobuf would hold each weight three times: as bytes, as a field, and as ours.
+Given the whole file, protobuf would hold each weight three times: as bytes, a field and an array.
 """
 
 from __future__ import annotations

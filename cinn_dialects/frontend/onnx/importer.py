@@ -23,7 +23,7 @@ from cinn_dialects.frontend.importing import Attributes, Refusals, UnsupportedEr
 from cinn_dialects.frontend.net_builder import NetBuilder
 from cinn_dialects.frontend.onnx.files import ModelFile, read_model
 from cinn_dialects.frontend.onnx.operators import CONVERTERS
-from cinn_dialects.frontend.onnx.schemas import body_of, schema_of
+from cinn_dialects.frontend.onnx.schemas import body_of, defaults_of, schema_of
 from cinn_dialects.frontend.onnx.table import Builder, Node, Subgraph
 from cinn_dialects.frontend.onnx.tensors import TensorReader, dtype_of
 from cinn_dialects.frontend.values import Known, NotKnownError, Value
@@ -207,8 +207,9 @@ class Importer:
             convert = partial(converter.function, self.builder, *inputs, **keywords)
             if (made := self._convert(convert, Node(op_type, opset, wanted), scope)) is not None:
                 return made
-        body = body_of(schema, opset, node, attributes, inputs)
-        return self._expand(body, node, inputs, schema.defaults | attributes, scope)
+        whole = onnx.defs.get_schema(op_type, opset, domain)
+        body = body_of(whole, opset, node, attributes, inputs)
+        return self._expand(body, node, inputs, defaults_of(whole) | attributes, scope)
 
     def _convert(self, convert: partial[Any], node: Node, scope: _Scope) -> Sequence[Value] | None:
         assert scope.caller is not None

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
-from functools import cache
 from typing import NamedTuple
 
 import onnx
@@ -13,30 +13,28 @@ from cinn_dialects.errors import ParseError
 from cinn_dialects.frontend.importing import UnsupportedError
 from cinn_dialects.frontend.onnx.tensors import TYPE_CODES
 from cinn_dialects.frontend.values import Value
+from cinn_dialects.runtime import cache
 
 # The converters were written against these opsets of the default domain.
 OLDEST_OPSET, NEWEST_OPSET = 9, 29
 
 
 class Schema(NamedTuple):
-    """The parts of an `OpSchema` that each node needs, which are slow to get from it."""
+    """The parts of an `OpSchema` that each node needs."""
 
-    whole: defs.OpSchema
     attribute_types: dict[str, int]
     required_attributes: list[str]
-    defaults: dict[str, AttributeProto]
-    optional_inputs: set[int]
-
-    @property
-    def has_body(self) -> bool:
-        return self.whole.has_function or self.whole.has_context_dependent_function  # type: ignore[attr-defined]
+    optional_inputs: list[int]
+    # The fewest and the most.
+    inputs: list[int]
+    outputs: list[int]
+    has_body: bool
 
     def check(self, node: NodeProto, attributes: Mapping[str, AttributeProto]) -> None:
         """That the node is well formed. Attributes that the schema lacks are refused later."""
-        schema = self.whole
-        if not schema.min_input <= len(node.input) <= schema.max_input:
+        if not self.inputs[0] <= len(node.input) <= self.inputs[1]:
             raise ParseError(f"{node.op_type} cannot have {len(node.input)} inputs")
-        if not schema.min_output <= len(node.output) <= schema.max_output:
+        if not self.outputs[0] <= len(node.output) <= self.outputs[1]:
             raise ParseError(f"{node.op_type} cannot have {len(node.output)} outputs")
         for name in self.required_attributes:
             if name not in attributes:
@@ -54,8 +52,17 @@ def _find(op_type: str, opset: int, domain: str) -> defs.OpSchema | None:
         return None
 
 
-@cache
+@functools.cache
 def schema_of(domain: str, op_type: str, opset: int) -> Schema:
+    """From our cache, since the first question to `onnx` takes it 7 MB and 40 ms."""
+    key = cache.key_for("onnx schema", onnx.__version__, domain, op_type, str(opset))
+    if found := cache.fetch(key):
+        return Schema(**found[2])
+    cache.store(key, [], (schema := _read_schema(domain, op_type, opset))._asdict())
+    return schema
+
+
+def _read_schema(domain: str, op_type: str, opset: int) -> Schema:
     name = f"{domain}.{op_type}" if domain else op_type
     if (schema := _find(op_type, opset, domain)) is None:
         is_newer = not domain and _find(op_type, NEWEST_OPSET, domain)
@@ -71,23 +78,29 @@ def schema_of(domain: str, op_type: str, opset: int) -> Schema:
             raise UnsupportedError(f"the operator {name} in opset {opset}, before {OLDEST_OPSET}")
     attributes, optional = schema.attributes, defs.OpSchema.FormalParameterOption.Optional
     return Schema(
-        schema,
         {name: int(each.type) for name, each in attributes.items()},  # type: ignore[call-overload]
         [name for name, each in attributes.items() if each.required],
-        {name: each.default_value for name, each in attributes.items() if each.default_value.type},
-        {number for number, each in enumerate(schema.inputs) if each.option == optional},
+        [number for number, each in enumerate(schema.inputs) if each.option == optional],
+        [schema.min_input, schema.max_input],
+        [schema.min_output, schema.max_output],
+        schema.has_function or schema.has_context_dependent_function,  # type: ignore[attr-defined]
     )
 
 
+def defaults_of(whole: defs.OpSchema) -> dict[str, AttributeProto]:
+    return {
+        n: each.default_value for n, each in whole.attributes.items() if each.default_value.type
+    }
+
+
 def body_of(
-    schema: Schema,
+    whole: defs.OpSchema,
     opset: int,
     node: NodeProto,
     attributes: Mapping[str, AttributeProto],
     inputs: Sequence[Value | None],
 ) -> FunctionProto:
     """A body names its own opsets, so a later one than the model's means the same."""
-    whole = schema.whole
     fixed: list[int] = whole.function_opset_versions  # type: ignore[attr-defined]
     versions = fixed or whole.context_dependent_function_opset_versions  # type: ignore[attr-defined]
     version = max((each for each in versions if each <= opset), default=min(versions))

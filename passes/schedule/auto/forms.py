@@ -89,15 +89,15 @@ def _copying(work: Work, elements: int, last: int, is_straight: bool) -> float:
 
 
 def _form(work: Work, lanes: tuple[str, ...]) -> _Form | None:
-    copies, cycles, held = {}, 0.0, 0
+    copies, cycles, held = dict[str, tuple[Item, ...]](), 0.0, 0
     for read in (read for read in work.reads if _needs_a_copy(work, read, lanes)):
         items = _items(work, read, lanes)
         refused = problem_of(work.nest, read.tensor, len(read.shape), items)
         if refused or read.through_data or copies.setdefault(read.tensor, items) != items:
             return None
-        extents = [work.extents[i] if isinstance(i, str) else typical(read.shape[i]) for i in items]
-        cycles += _copying(work, prod(extents), extents[-1], read.stride(lanes[-1]) == 1)
-        held += prod(extents) * read.bytes
+        shape = [work.extents[i] if isinstance(i, str) else typical(read.shape[i]) for i in items]
+        cycles += _copying(work, prod(shape), shape[-1], read.stride(lanes[-1]) == 1)
+        held += prod(shape) * read.bytes
     if held > max(_GROWTH * sum(map(work.footprint, work.reads)), _CACHES * work.target.l2):
         return None
     last = [axis for axis in work.spatial if work.extents[axis] > 1][-len(lanes) :]
