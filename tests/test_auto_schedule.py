@@ -3,8 +3,11 @@
 import numpy as np
 import pytest
 from conftest import assert_close, check, randn
+from graph_reference import conv2d
 
 import cinn_dialects as cinn
+from cinn_dialects.lowering import Lowering
+from cinn_dialects.passes.choices import choosing
 
 # With small caches, modest sizes get every level of blocking.
 SMALL_CACHES = cinn.Target(cinn.Target.host().isa, l1=4096, l2=32768, threads=2)
@@ -154,3 +157,36 @@ def test_long_sums_into_small_results_stay_accurate(formula):
     kernel = cinn.build(cinn.parse(f"func f(X: f32[N, 2]) -> Y {{ {formula} }}"))
     total = kernel(np.full((1 << 25, 2), 0.1, np.float32)).flat[0]
     assert total == pytest.approx(0.1 * (1 << 25), rel=1e-5)
+
+
+FORMS = {
+    "contraction": (
+        """func f(A: f32[5, 7, 9, 3], B: f32[3, 11, 7, 6]) -> C {
+          C[a: 5, b: 11, c: 9, d: 6] = relu(sum(A[a, e, c, g] * B[g, b, e, d] for e: 7, g: 3))
+        }""",
+        lambda a, b: np.maximum(np.einsum("aecg,gbed->abcd", a, b), 0),
+        [(5, 7, 9, 3), (3, 11, 7, 6)],
+    ),
+    "strided convolution": (
+        """func f(X: f32[5, 19, 21], W: f32[13, 5, 3, 3], b: f32[13]) -> Y {
+          Y[o: 13, y: 9, x: 10] = b[o] + sum(
+            X[c, 2 * y + r, 2 * x + s] * W[o, c, r, s] for c: 5, r: 3, s: 3)
+        }""",
+        lambda x, w, b: conv2d(x[None], w, 2)[0] + b[:, None, None],
+        [(5, 19, 21), (13, 5, 3, 3), (13,)],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_every_form_of_a_reduction_is_right(name):
+    text, reference, shapes = FORMS[name]
+    with choosing({}) as trace:
+        Lowering(cinn.parse(text)).explain("cinn")
+    [(key, forms)] = [each for each in trace.decisions.items() if each[0].endswith(".form")]
+    assert len(forms.options) > 1
+    for form in forms.options:
+        with choosing({key: form}):
+            scheduled = Lowering(cinn.parse(text)).explain("cinn")
+        assert ("reindex" in scheduled or "transpose" in scheduled) == (form != "as written")
+        check(cinn.build(cinn.parse(scheduled)), reference, *(randn(*each) for each in shapes))

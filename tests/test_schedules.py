@@ -32,6 +32,8 @@ SCHEDULES = {
     "compute_at_schedule": "B.compute_at_schedule(C, 0); D.compute_at_schedule(C, 1)",
     "store_at": "o, r = E.split(i, 5); E.parallel(o); D.compute_at(E, r); D.store_at(E, o)",
     "cache_read": "P = W.cache_read(C, [[1, 8], 0, 1]); P.compute_at(C, i)",
+    "reindex": "C.reindex(W, [1, 0]); U = C.reindex(B, [k, i, j]); U.compute_at(C, i)",
+    "transpose": "T = C.transpose([j, i]); T.vectorize(i); E.transpose([1, 0])",
     "cache_write": "C.split(k, 4); C.reorder(2, i, 3, j); C.cache_write(i); E.cache_write(i)",
     "rfactor": "o, t = C.split(k, 4); C.rfactor(t); C.rfactor(o, at=o)",
     "transform_layout": "D.transform_layout([[1, 4], 0, 1]); E.vectorize(j)",

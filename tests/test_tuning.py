@@ -178,7 +178,7 @@ def test_another_layout_can_win_for_a_whole_graph():
         return net.build([net.relu(net.conv2d(x, net.constant(randn(32, 32, 3, 3), name * 2)))])
 
     x, before = randn(1, 32, 9, 9), cinn.build(model("a"))
-    graph = tune(model("a"), Pretending(1)).graph
+    graph = tune(model("a"), Pretending(3)).graph
     assert "graph.layout" in graph.changes and graph.after < graph.before
     assert jobs.measure(graph.task, graph.search.default.text, graph.search.best, 1.0) > 0
     after = cinn.build(model("b"))

@@ -19,6 +19,8 @@ builtin.module {
     schedule.skew C(t, x, 2) -> (diagonal)
     schedule.unroll C(i)
     schedule.tensorize C(k, dot_bf16) -> (left, right)
+    schedule.reindex C(A, [0, k, i]) -> (unfolded)
+    schedule.transpose C([j, i]) -> (turned)
     schedule.vectorize C(j)
     schedule.parallel C(i)
     schedule.compute_inline B()
