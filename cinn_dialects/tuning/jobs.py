@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from copy import copy
+from functools import lru_cache, partial
+from statistics import median
 from typing import NamedTuple
 
 import numpy as np
@@ -32,12 +34,14 @@ from cinn_dialects.random_inputs import SHRINKS, random_input
 from cinn_dialects.runtime import native
 from cinn_dialects.runtime.kernel import Kernel
 from cinn_dialects.tuning import features, timing
-from cinn_dialects.tuning.tasks import Task
+from cinn_dialects.tuning.tasks import Neighbour, Task
 
 # Relative to an element and the mean element, which leaves room for reordered sums.
 _TOLERANCES = {"f32": 1e-3, "f64": 1e-9}
 # The integers that a whole model is given stay below this, since they may index anything.
 _FEW_INDICES = 2
+# The share of a sample that may be put down to the kernels around a candidate.
+_MOST_FOR_NEIGHBOURS = 0.95
 
 
 class Sketch(NamedTuple):
@@ -65,8 +69,8 @@ def sketch(task: Task, wishes: Mapping[str, str]) -> Sketch:
         [func] = (op for op in module.ops if isinstance(op, GraphOp))
     with choosing(wishes) as trace:
         if isinstance(func, PlanOp | GraphOp):
-            copy, text = decided(func)
-            figures = features.of_plan(copy) if task.is_plan else []
+            twin, text = decided(func)
+            figures = features.of_plan(twin) if task.is_plan else []
         else:
             assert isinstance(func, compute.FuncOp)
             run_passes(module, ["cinn-auto-schedule"])
@@ -114,9 +118,9 @@ def build(task: Task, text: str) -> None:
 
 
 def _aligned(array: np.ndarray) -> np.ndarray:
-    copy = native.aligned_bytes(array.nbytes).view(array.dtype).reshape(array.shape)
-    copy[...] = array
-    return copy
+    aligned = native.aligned_bytes(array.nbytes).view(array.dtype).reshape(array.shape)
+    aligned[...] = array
+    return aligned
 
 
 class _Bench:
@@ -189,10 +193,45 @@ def measure(task: Task, default: str, text: str, hopeless: float) -> float:
     return timing.briefly(call, hopeless)
 
 
+def _share(writer: _Bench, reader: _Bench, link: Neighbour) -> None:
+    """Integers stay as they were drawn, since they may be subscripts."""
+    if (output := writer.outputs[link.output]).dtype.kind == "f":
+        reader.inputs[link.input] = output.reshape(reader.inputs[link.input].shape)
+
+
+def _among_neighbours(
+    task: Task, bench: _Bench
+) -> tuple[_Bench, list[timing.Call], list[timing.Call]]:
+    """A copy of a bench whose tensors its neighbours write and read, and their calls."""
+    own, calls = copy(bench), (list[timing.Call](), list[timing.Call]())
+    own.inputs = list(bench.inputs)
+    for link, side in zip((task.before, task.after), calls):
+        if link:
+            other = _Bench(link.task, text := sketch(link.task, {}).text)
+            _share(*((other, own) if side is calls[0] else (own, other)), link)
+            side.append(other.call_of(text))
+    return own, *calls
+
+
+def _in_order(calls: Sequence[timing.Call]) -> None:
+    for call in calls:
+        call()
+
+
 def duel(task: Task, default: str, texts: Sequence[str]) -> list[list[float]]:
-    """Samples of the default and then of each candidate, taken in turns."""
-    bench = _bench(task, default)
-    return timing.in_turns([bench.call_of(text) for text in (default, *texts)])
+    """Samples of the default and then of each candidate, taken in turns.
+
+    A model's kernel runs between its neighbours. Alone it finds all its data in its own cache, and
+    a schedule that moves them between the cores would seem to cost nothing.
+    """
+    bench, before, after = _among_neighbours(task, _bench(task, default))
+    calls = [bench.call_of(text) for text in (default, *texts)]
+    if not before + after:
+        return timing.in_turns(calls)
+    chains = [[*before, *own, *after] for own in ([], *([call] for call in calls))]
+    others, *samples = timing.in_turns([partial(_in_order, each) for each in chains])
+    rest = min(median(others), min(map(min, samples)) * _MOST_FOR_NEIGHBOURS)
+    return [[each - rest for each in own] for own in samples]
 
 
 def rest() -> None:

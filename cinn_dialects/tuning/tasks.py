@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from math import prod
 from typing import NamedTuple
 
@@ -40,6 +40,14 @@ class Machine(NamedTuple):
         return Machine(host_cpu(), Target.host())
 
 
+class Neighbour(NamedTuple):
+    """Another kernel. Of the two, one writes as this output what the other reads as this input."""
+
+    task: Task
+    output: int
+    input: int
+
+
 @dataclass(frozen=True)
 class Task:
     """All that a worker needs: the canonical text, and the sizes at which to measure it."""
@@ -52,6 +60,9 @@ class Task:
     calls: int = 1
     # For the choice of a whole graph's kernels: its IR, which has no weights.
     graph: str = ""
+    # In a model: the kernel that writes its input, and the one that reads its result.
+    before: Neighbour | None = field(default=None, compare=False)
+    after: Neighbour | None = field(default=None, compare=False)
 
     @property
     def key(self) -> str:
@@ -165,4 +176,25 @@ def _open_in(
         at = tuple((new, sizes[old]) for old, new in canonical.size_names(func).items())
         name, is_plan = func.sym_name.data, isinstance(func, PlanOp)
         tasks.append((Task(name + label, source, at, machine, is_plan, calls[name] or 1), func))
-    return tasks
+    return _with_neighbours(tasks, [op for op in module.walk() if isinstance(op, loops.CallOp)])
+
+
+def _with_neighbours(
+    tasks: list[tuple[Task, Tunable]], calls: list[loops.CallOp]
+) -> list[tuple[Task, Tunable]]:
+    named = {func.sym_name.data: task for task, func in tasks}
+    writers: dict[str, tuple[str, int]] = {}
+    before, after = dict[str, Neighbour](), dict[str, Neighbour]()
+    for call in (call for call in calls if call.callee.data in named):
+        name = call.callee.data
+        for number, buffer in enumerate(call.inputs.data):
+            if buffer in writers:
+                writer, output = writers[buffer]
+                before.setdefault(name, Neighbour(named[writer], output, number))
+                after.setdefault(writer, Neighbour(named[name], output, number))
+        writers |= {buffer: (name, number) for number, buffer in enumerate(call.outputs.data)}
+    return [
+        (replace(task, before=before.get(name), after=after.get(name)), func)
+        for task, func in tasks
+        for name in [func.sym_name.data]
+    ]
