@@ -103,7 +103,7 @@ def kernels(options: argparse.Namespace) -> None:
 
 
 def small_model() -> cinn.Program:
-    """A network of odd widths, with a few heavy kernels and many light ones."""
+    """A mobile network of odd widths, with a few heavy kernels and many light ones."""
     net, generator = cinn.NetBuilder("small"), np.random.default_rng(0)
 
     def weight(*shape: int) -> cinn.Variable:
@@ -114,7 +114,10 @@ def small_model() -> cinn.Program:
     for width, size, stride in ((20, 5, 2), (44, 3, 1), (72, 3, 2)):
         x = net.conv2d(x, weight(width, channels, size, size), stride=stride, padding=size // 2)
         x = net.conv2d(net.relu(x), weight(width, 1, 3, 3), padding=1, groups=width)
-        x, channels = net.max_pool(x, size=3, stride=1, padding=1), width
+        means = net.reduce_mean(x, axes=[2, 3], keepdims=True)
+        squeezed = net.relu(net.conv2d(means, weight(width // 4, width, 1, 1)))
+        gate = net.sigmoid(net.conv2d(squeezed, weight(width, width // 4, 1, 1)))
+        x, channels = net.max_pool(net.multiply(x, gate), size=3, stride=1, padding=1), width
     scores = net.matmul(net.reduce_mean(x, axes=[2, 3]), weight(channels, 101))
     return net.build([net.softmax(scores)])
 

@@ -22,12 +22,14 @@ from cinn_dialects.dialects.places import Place
 from cinn_dialects.dialects.schedule import sequence_of
 from cinn_dialects.errors import BoundsError, CinnError
 from cinn_dialects.fft.transform import Factors
-from cinn_dialects.lowering import Lowering
+from cinn_dialects.lowering import Lowering, fix_sizes
 from cinn_dialects.model_driver import native_entry
 from cinn_dialects.parser.printer import print_cinn
 from cinn_dialects.passes.choices import Decision, choosing
 from cinn_dialects.passes.pipelines import run_passes
 from cinn_dialects.passes.schedule.apply import LoopTree
+from cinn_dialects.passes.schedule.auto.work import Work
+from cinn_dialects.passes.schedule.plan import Plan
 from cinn_dialects.passes.tuned.transplant import decided
 from cinn_dialects.program import Program
 from cinn_dialects.random_inputs import SHRINKS, random_input
@@ -51,6 +53,8 @@ class Sketch(NamedTuple):
     text: str
     decisions: dict[str, Decision]
     features: list[float]
+    # What its reductions take at the peak rate, under any schedule.
+    cycles: float = 0
 
 
 @lru_cache(maxsize=64)
@@ -77,7 +81,16 @@ def sketch(task: Task, wishes: Mapping[str, str]) -> Sketch:
             text = print_cinn(ModuleOp([op.clone() for op in [sequence_of(func)] if op]))
             figures = _features(task, text, func)
     used = {key: wish for key, wish in wishes.items() if key in trace.decisions}
-    return Sketch(used, text, trace.decisions, figures)
+    return Sketch(used, text, trace.decisions, figures, 0 if wishes else _least_cycles(task))
+
+
+def _least_cycles(task: Task) -> float:
+    func, target = _unscheduled(task).body.block.last_op, task.machine.target
+    if task.graph or not isinstance(func, compute.FuncOp):
+        return 0
+    fix_sizes(func := func.clone(), dict(task.sizes))
+    plan = Plan(func)
+    return sum(Work(plan, nest, target).peak_cycles for nest in plan.live_nests()) / target.threads
 
 
 _known_features: dict[tuple[Task, str], list[float]] = {}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from random import Random
 
@@ -15,8 +16,10 @@ Wishes = dict[str, str]
 _PARENTS = 6
 _CROSSOVER_SHARE = 0.25
 # How often a mutation changes one, two and three decisions.
-_CHANGES = (5, 3, 2)
+_CHANGES = (6, 3, 1)
 _TRIES_FOR_A_CHILD = 30
+# A quick core's cycles in a second.
+_CLOCK, _LEAST_HEADROOM = 4.5e9, 0.1
 
 
 class Search:
@@ -30,12 +33,18 @@ class Search:
         self.records = {default.text: self.record(default.text, seconds, seconds)}
         self.seeds: list[Wishes] = []
         self.fought = {default.text}
+        self._changed = Counter[str]()
         self._wished = {frozenset[tuple[str, str]]()}
 
     @property
     def weight(self) -> float:
         """The task's part of the program's run time now, in seconds."""
         return self.default_seconds * self.ratio * self.task.calls
+
+    @property
+    def headroom(self) -> float:
+        """The share of its time that its arithmetic does not account for."""
+        return max(1 - self.default.cycles / _CLOCK / self.default_seconds, _LEAST_HEADROOM)
 
     def features(self, text: str) -> list[float]:
         """A candidate's own, and how they differ from the default's."""
@@ -75,6 +84,7 @@ class Search:
             child = self.seeds.pop(0) if self.seeds else self._child(parents or [self.default])
             if (mark := frozenset(child.items())) not in self._wished:
                 self._wished.add(mark)
+                self._changed.update(child.keys())
                 children.append(child)
             if len(children) == count:
                 break
@@ -88,8 +98,8 @@ class Search:
             return {key: each.wishes[key] for key, each in picks.items() if key in each.wishes}
         wishes, [changes] = dict(first.wishes), random.choices((1, 2, 3), _CHANGES)
         decisions = list(first.decisions.items())
-        # A decision with many options is changed more often.
-        weights = [len(decision.options) ** 0.5 for _, decision in decisions]
+        # Each decision gets its turn, since a gain is as likely in one with only two options.
+        weights = [len(each.options) ** 0.25 / (1 + self._changed[key]) for key, each in decisions]
         for key, decision in random.choices(decisions, weights, k=changes) if decisions else ():
             wishes[key] = random.choice([o for o in decision.options if o != decision.taken])
             if wishes[key] == decision.options[0]:

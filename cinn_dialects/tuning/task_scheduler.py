@@ -11,14 +11,17 @@ from typing import ClassVar
 
 from cinn_dialects.errors import ArgumentError, suggest
 
-# The share of its time that a task is expected to lose in its first round.
+# The share of its headroom that a task is expected to lose in its first round.
 _FIRST_GAIN = 0.1
 # How much of that expectation is left after a round that gained nothing.
 _MEMORY = 0.6
 
 
 class TaskScheduler(ABC):
-    """Make one with `make`. A task is any object; its `weight`, if it has one, is its run time."""
+    """Make one with `make`. A task is any object.
+
+    Its `weight`, if it has one, is its run time, and its `headroom` the share that could be saved.
+    """
 
     name: ClassVar[str]
     # Whether -1 ends only one pass over the tasks, so that a tuner resets and goes on.
@@ -83,7 +86,7 @@ class EfficiencyPriority(TaskScheduler):
     def reset(self) -> None:
         # A task of unknown weight is tried first.
         self._times = {n: getattr(task, "weight", inf) for n, task in enumerate(self.tasks)}
-        self._gains = dict.fromkeys(self._times, _FIRST_GAIN)
+        self._gains = [_FIRST_GAIN * getattr(task, "headroom", 1) for task in self.tasks]
         self._costs: dict[int, float] = {}
 
     def next_task_id(self) -> int:

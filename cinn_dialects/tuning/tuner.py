@@ -16,7 +16,9 @@ from cinn_dialects.tuning.task_scheduler import TaskScheduler
 from cinn_dialects.tuning_db import Database
 
 # For each candidate that is measured, this many are derived and ranked.
-_RANKED = 4
+_RANKED = 3
+# The cost model is off by about this much, so candidates that close are taken in any order.
+_DOUBT = 0.06
 _SMALLEST_BATCH, _BATCH_FOR_A_WORKER = 6, 2
 _SEEDS = 4
 # A candidate is timed again, in turns, if its first time is under this share of the best.
@@ -135,12 +137,18 @@ class Tuner:
         return bool(children or texts)
 
     def ranked(self, search: Search) -> list[str]:
-        """The untried candidates, the most promising first, after one that is left to chance."""
+        """The untried candidates, the most promising first."""
         self.random.shuffle(texts := search.untried())
         if self.model is None:
             return texts
-        costs = dict(zip(texts, self.model.predict([search.features(text) for text in texts])))
-        return texts[:1] + sorted(texts[1:], key=costs.__getitem__)
+        predicted = self.model.predict([search.features(text) for text in texts])
+        # One that looks just like a measured one seldom differs from it.
+        known = {tuple(record.features) for record in search.records.values()}
+        costs = {
+            text: self.random.gauss(cost, _DOUBT) + _DOUBT * (tuple(search.features(text)) in known)
+            for text, cost in zip(texts, predicted)
+        }
+        return sorted(texts, key=costs.__getitem__)
 
     def measure(self, entry: TaskReport, search: Search, texts: list[str], seconds: float) -> None:
         hosts, records = min(self.executor.hosts, len(texts)), []

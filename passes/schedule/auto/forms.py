@@ -117,8 +117,8 @@ def _best_form(work: Work, present: float) -> _Form:
         found = filter(None, (_form(work, lanes) for lanes in wide))
         return sorted(found, key=lambda form: form.cycles)
 
-    least = work.count(work.extents) * work.term_cost / work.lanes / 2
-    paying = [f for f in forms() if f.cycles < _WORTH * present] if least < _WORTH * present else []
+    goal = _WORTH * present
+    paying = [form for form in forms() if form.cycles < goal] if work.peak_cycles < goal else []
 
     def others() -> list[_Form]:
         return [_Form(), *(form for form in forms() if form.cycles < _WORTH_A_TRY * present)]

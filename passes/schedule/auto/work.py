@@ -242,11 +242,16 @@ class Work:
         return self.target.vector_bytes // max(widths or [self.nest.stage.dtype.bytes])
 
     @property
+    def peak_cycles(self) -> float:
+        """For its terms alone, on one core, with every lane and every unit busy."""
+        return self.count(self.extents) * self.term_cost / self.lanes / 2
+
+    @property
     def cycles(self) -> float:
         """A rough time on one core, once it is vectorised."""
-        elements, terms = self.count(self.spatial), self.count(self.extents)
+        elements = self.count(self.spatial)
         moved = sum(map(self.footprint, self.reads)) + elements * self.nest.stage.dtype.bytes
-        return (terms * self.term_cost + elements * self.result_cost) / self.lanes / 2 + moved / 24
+        return self.peak_cycles + elements * self.result_cost / self.lanes / 2 + moved / 24
 
     @property
     def sums_floats(self) -> bool:
