@@ -126,20 +126,20 @@ def curves(options: argparse.Namespace) -> None:
     # With its layouts picked, all of the budget goes to what the variants do differently.
     picked = Lowering(small_model(), threads=options.threads).module_at("cinn-pick-kernels")
     program, drawn = cinn.Program(picked), {}
-    ends: dict[str, list[float]] = {name: [] for name in VARIANTS}
+    ends: dict[str, list[tuple[float, float]]] = {name: [] for name in VARIANTS}
     print("| Variant | Seed | Measured | At 1/4 | At 1/2 | At 3/4 | At the end | Model, in turns |")
     print("|---|---:|---:|---:|---:|---:|---:|---:|")
     for seed in range(options.seeds):
         for name, settings in VARIANTS.items():
             report, (before, after) = compared(program, options, seed=seed, **settings)
             drawn[f"{name}, seed {seed}"] = report.history
-            ends[name].append(before / after)
+            ends[name].append((report.speedup, before / after))
             gains = [_gain_by(report, options.seconds * n / 4) for n in (1, 2, 3, 5)]
             cells = (f"{gain:.3f}x" for gain in (*gains, before / after))
             _row(name, seed, report.measured, *cells)
     for name, gains in ends.items():
-        print(f"\n{name}: {geometric_mean(gains):.3f}x", end="")
-    print()
+        kernels, whole = map(geometric_mean, zip(*gains))
+        print(f"{name}: its kernels {kernels:.3f}x, the model {whole:.3f}x")
     if options.plot:
         plot(drawn, options.plot)
 

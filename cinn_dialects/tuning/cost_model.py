@@ -18,12 +18,20 @@ from cinn_dialects.frontend.importing import needing_extra
 from cinn_dialects.tuning_db import Record
 
 _FEWEST_ROWS, _MOST_ROWS = 12, 3000
-_TRUST_IN_THE_GUESS = 0.7
+# The guess tells hopeless candidates well. One that it finds this much slower wins as often as any.
+_BLIND_SPOT, _TRUST_IN_A_GAIN = 0.25, 0.3
 # A failure counts as this many times the default's time, and nothing counts as more.
 _WORST_RATIO = 3.0
 _TREES = 60
+# It learns a low quantile: what matters is how quick a candidate may be, not how quick on average.
 _SETTINGS = {
-    **{"objective": "regression", "learning_rate": 0.15, "num_leaves": 15, "max_bin": 63},
+    **{
+        "objective": "quantile",
+        "alpha": 0.25,
+        "learning_rate": 0.15,
+        "num_leaves": 15,
+        "max_bin": 63,
+    },
     **{"min_data_in_leaf": 2, "min_data_in_bin": 1, "feature_fraction": 0.7},
     **{"num_threads": 1, "deterministic": True, "force_col_wise": True, "verbosity": -1},
 }
@@ -31,7 +39,8 @@ _SETTINGS = {
 
 def _guess(features: np.ndarray) -> np.ndarray:
     """A row has a candidate's own figures, and then how they differ from the default's."""
-    return (features[:, features.shape[1] // 2] * log(2)).clip(-0.5, 1) * _TRUST_IN_THE_GUESS
+    guess = features[:, features.shape[1] // 2] * log(2)
+    return guess.clip(-0.3, 0) * _TRUST_IN_A_GAIN + (guess - _BLIND_SPOT).clip(0, 1)
 
 
 class CostModel:
@@ -58,9 +67,6 @@ class CostModel:
         if len(rows) > 1.03 * seen:
             x, y = map(np.array, zip(*rows[-_MOST_ROWS:]))
             settings = _SETTINGS | {"seed": self._seed % (1 << 31)}
-            # The order among the quick candidates matters more than that among the slow.
-            data = self._lightgbm.Dataset(
-                x, y, weight=np.exp(-y.clip(-1)), init_score=_guess(x), params=settings
-            )
+            data = self._lightgbm.Dataset(x, y, init_score=_guess(x), params=settings)
             self._fitted[width] = len(rows), (trees := self._lightgbm.train(settings, data, _TREES))
         return list(guess + trees.predict(wanted, num_threads=1))

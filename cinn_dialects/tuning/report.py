@@ -8,6 +8,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
+from operator import mul
 from typing import TYPE_CHECKING
 
 from xdsl.dialects.builtin import ModuleOp
@@ -84,8 +85,8 @@ class Report:
     tasks: list[TaskReport]
     seconds: float = 0.0
     interrupted: bool = False
-    # The seconds since the start, and the best total time by then.
-    history: list[tuple[float, float]] = field(default_factory=list)
+    # The seconds since the start, and the share of its time that each task took by then.
+    points: list[tuple[float, list[float]]] = field(default_factory=list, repr=False)
     # The choice among a model's layouts and formulas, if this run made it before its `tasks`.
     graph: TaskReport | None = None
 
@@ -97,6 +98,12 @@ class Report:
     @property
     def after(self) -> float:
         return sum(each.after * each.task.calls for each in self.tasks)
+
+    @property
+    def history(self) -> list[tuple[float, float]]:
+        """The best total time at each point, by the latest and best times of the defaults."""
+        weights = [each.before * each.task.calls for each in self.tasks]
+        return [(at, sum(map(mul, weights, shares))) for at, shares in self.points]
 
     @property
     def speedup(self) -> float:

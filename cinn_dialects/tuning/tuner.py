@@ -16,7 +16,7 @@ from cinn_dialects.tuning.task_scheduler import TaskScheduler
 from cinn_dialects.tuning_db import Database
 
 # For each candidate that is measured, this many are derived and ranked.
-_RANKED = 3
+_RANKED = 2
 # The cost model is off by about this much, so candidates that close are taken in any order.
 _DOUBT = 0.06
 _SMALLEST_BATCH, _BATCH_FOR_A_WORKER = 6, 2
@@ -50,7 +50,8 @@ class Tuner:
 
     def show(self, is_point: bool = True) -> None:
         self.report.seconds = time.monotonic() - self.start
-        self.report.history += [(self.report.seconds, self.report.after)] * is_point
+        shares = [each.search.ratio if each.search else 1.0 for each in self.report.tasks]
+        self.report.points += [(self.report.seconds, shares)] * is_point
         if self.progress:
             self.progress(self.report)
 
@@ -122,7 +123,7 @@ class Tuner:
             search.seeds += [e.wishes for e in self.database.similar(task.family, task.key, _SEEDS)]
         seeds = list(search.seeds)
         wanted = size * (_RANKED if self.model else 1)
-        children = search.breed(max(wanted - len(search.untried()) // _RANKED, size))
+        children = search.breed(max(wanted - len(search.untried()) // (2 * _RANKED), size))
         first = []
         derived = self.executor.sketch([(task, each) for each in children], self.left - reserve)
         for wishes, sketch in zip(children, derived):
@@ -142,12 +143,7 @@ class Tuner:
         if self.model is None:
             return texts
         predicted = self.model.predict([search.features(text) for text in texts])
-        # One that looks just like a measured one seldom differs from it.
-        known = {tuple(record.features) for record in search.records.values()}
-        costs = {
-            text: self.random.gauss(cost, _DOUBT) + _DOUBT * (tuple(search.features(text)) in known)
-            for text, cost in zip(texts, predicted)
-        }
+        costs = {text: self.random.gauss(cost, _DOUBT) for text, cost in zip(texts, predicted)}
         return sorted(texts, key=costs.__getitem__)
 
     def measure(self, entry: TaskReport, search: Search, texts: list[str], seconds: float) -> None:

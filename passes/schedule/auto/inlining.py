@@ -104,14 +104,17 @@ def _is_free_border(work: Work, readers: list[Work], plan: Plan) -> bool:
     [source], last = work.reads, work.spatial[-1]
     if any(last in each.vars for each in test.condition.data) or source.stride(last) != 1:
         return False
-    reads = [(each, r) for each in readers for r in each.reads if r.tensor == work.name]
-    in_lanes = all(each.spatial and r.stride(each.spatial[-1]) == 1 for each, r in reads)
-    # A contraction reads a copy as fast, and one that is computed anyway costs nothing.
-    is_copy = source.tensor not in plan.nests and work.extents[last] >= 2 * work.lanes
-    return (
-        all(each.is_linear for each in source.subscripts)
-        and all(r in each.term_reads for each, r in reads)
-        and (in_lanes or is_copy)
+    # A map that has to be stored anyway is best stored with its border.
+    producer = plan.nests.get(source.tensor)
+    while producer and not producer.reduction:
+        if (producer := plan.elementwise_producer(producer)) is None:
+            return False
+    # A contraction would test for each of its terms, and broadcast just one number.
+    return all(each.is_linear for each in source.subscripts) and all(
+        read in reader.term_reads and reader.spatial and read.stride(reader.spatial[-1]) == 1
+        for reader in readers
+        for read in reader.reads
+        if read.tensor == work.name
     )
 
 
