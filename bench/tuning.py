@@ -21,6 +21,7 @@ import cinn_dialects as cinn
 from cinn_dialects import survey
 from cinn_dialects.display import duration
 from cinn_dialects.lowering import Lowering
+from cinn_dialects.model_driver import prepared
 from cinn_dialects.random_inputs import random_input
 from cinn_dialects.runtime.native import stop_threads
 from cinn_dialects.tuning import Report, timing
@@ -123,8 +124,10 @@ def small_model() -> cinn.Program:
 
 
 def curves(options: argparse.Namespace) -> None:
-    # With its layouts picked, all of the budget goes to what the variants do differently.
-    picked = Lowering(small_model(), threads=options.threads).module_at("cinn-pick-kernels")
+    # In its own layouts the rules leave this model 1%, which no comparison could resolve. With its
+    # kernels picked, all of the budget goes to what the variants do differently.
+    plain = prepared(small_model(), None, [cinn.Place(layout="plain")])
+    picked = Lowering(plain, threads=options.threads).module_at("cinn-pick-kernels")
     program, drawn = cinn.Program(picked), {}
     ends: dict[str, list[tuple[float, float]]] = {name: [] for name in VARIANTS}
     print("| Variant | Seed | Measured | At 1/4 | At 1/2 | At 3/4 | At the end | Model, in turns |")

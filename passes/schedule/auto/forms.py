@@ -27,6 +27,8 @@ _COPY, _TRANSPOSE = 4, 8
 # The estimates are rough, so a form must promise this share of the present time, or less.
 _WORTH = 0.8
 _WORTH_A_TRY = 2.5
+# Lanes across several axes read their operand without panels.
+_UNPACKED = 1.12
 _VECTORS_TO_CUT, _REUSE_TO_COPY = 16, 200
 # The copies may outgrow the operands by this factor, or else fill this many second caches.
 _GROWTH, _CACHES = 2, 4
@@ -108,7 +110,8 @@ def _form(work: Work, lanes: tuple[str, ...]) -> _Form | None:
         return None
     extents = {a: n for a, n in work.extents.items() if a not in lanes[:-1]}
     tiles = tiles_of(work, lanes[-1], extents | {lanes[-1]: work.count(lanes)}, is_arranged=True)
-    return _Form(lanes, tuple(copies.items()), cycles + min(tile.cycles for tile in tiles))
+    cycles += min(tile.cycles for tile in tiles) * (_UNPACKED if lanes[1:] else 1)
+    return _Form(lanes, tuple(copies.items()), cycles)
 
 
 def _best_form(work: Work, present: float) -> _Form:

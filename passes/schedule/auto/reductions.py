@@ -90,16 +90,19 @@ class _Builder:
             for axes in (self.work.spatial, self.work.reducing)
         )
         self.batch = draft.ordered(self.batch, "batches")
+        self.sliding = self.work.sliding_axes(tile.axis, dict(tile.unrolled))
         # The first of equal terms wins an arg-max, so only their own order will do.
         if self.work.nest.reduction and not self.work.nest.reduction.kind.data.startswith("arg"):
+            self.terms.sort(key=lambda loop: loop.axis in self.sliding)
             self.terms = draft.ordered(self.terms, "order")
 
     def unroll_step(self, terms: list[Loop]) -> list[Loop]:
-        """Takes several terms in each iteration of the innermost loop, if the tuner asks."""
+        """Takes several terms in each iteration of the innermost loop, where they share loads."""
         if not terms or terms[-1].symbolic or self.work.nest.find(terms[-1].name).kind != "serial":
             return terms
         factors = [n for n in (2, 4) if 2 * n <= terms[-1].extent]
-        if (factor := choose(self.work.name, "steps", 1, lambda: factors)) == 1:
+        usual = factors[0] if factors and terms[-1].axis in self.sliding else 1
+        if (factor := choose(self.work.name, "steps", usual, lambda: (1, *factors))) == 1:
             return terms
         outer, inner = self.draft.split(terms[-1], factor, "steps step")
         self.stage.unroll(inner.name)
@@ -209,7 +212,7 @@ class _AlongSpace(_Builder):
             row_blocks, self.row_tiles = [*self.row_tiles[:-1], *row_blocks], [panel]
         tiles, visits = [*row_blocks, *self.row_tiles, *self.column_tiles], shares + blocks
         both = bool(self.row_tiles and self.column_tiles)
-        if whether(work.name, "columns_first", self.streaming or self._slides(), both):
+        if whether(work.name, "columns_first", self.streaming or bool(self.sliding), both):
             tiles = [*row_blocks, *self.column_tiles, *self.row_tiles]
         around = outer + (visits + tiles if blocked else tiles + visits)
         draft.reorder([*around, *self.unroll_step(terms), *self.rows, self.columns])
@@ -232,14 +235,6 @@ class _AlongSpace(_Builder):
     def _is_prefetched(self) -> bool:
         along = (read for read in self.work.term_reads if self.tile.axis in read.axes)
         return any(self.work.footprint(read) > self.work.target.l2 // 2 for read in along)
-
-    def _slides(self) -> bool:
-        """Whether the lanes load a window along the rows, which the next tile of rows overlaps."""
-        axes = {self.tile.axis, *(row.axis for row in self.rows)}
-        windows = (
-            each.vars for r in self.work.term_reads if axes <= r.axes for each in r.subscripts
-        )
-        return any(row.axis in each and len(each) > 1 for each in windows for row in self.rows)
 
     def _has_small_result(self) -> bool:
         work = self.work

@@ -118,6 +118,8 @@ class _Model:
             sizes = {self.axis: vectors, **dict(unrolled)}
             held = prod(sizes.values())
             operands = min(sizes.values()) + 1 + min(ceil(work.term_cost - 1.1) * 3, 10)
+            # What a window loads for one row is kept for the next.
+            operands += held * bool(work.sliding_axes(self.axis, dict(unrolled)))
             fits = held * parts + max(operands, 0 if unrolled else 4) <= work.target.registers
             fits &= held * work.term_size <= _LARGEST_UNROLLED_SIZE
             if held == 1 or (fits and self._arithmetic(sizes) <= _LARGEST_UNROLLED_COST):

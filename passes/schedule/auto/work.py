@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
@@ -274,6 +274,12 @@ class Work:
         return not by_data and all(
             a is not None and b is not None and a == b * extent for a, b in strides
         )
+
+    def sliding_axes(self, lanes: str, rows: Collection[str]) -> set[str]:
+        """Those of a window that the lanes load along some rows. Unrolled, the rows share loads."""
+        along = (read for read in self.term_reads if lanes in read.axes)
+        windows = (s.vars for read in along for s in read.subscripts if s.vars.intersection(rows))
+        return set(self.reducing).intersection(name for each in windows for name in each)
 
     def shared_operands(self, axis: str) -> list[Read]:
         """The reads of the term that a contraction makes again for each step along an axis."""
