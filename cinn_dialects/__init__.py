@@ -12,7 +12,9 @@ from cinn_dialects.errors import (
     ArgumentError,
     BoundsError,
     CinnError,
+    LimitError,
     NamingError,
+    OutOfMemoryError,
     ParseError,
     ScheduleError,
     ShapeError,
@@ -23,7 +25,7 @@ from cinn_dialects.target import Target
 
 if TYPE_CHECKING:
     from cinn_dialects.dialects.places import Place
-    from cinn_dialects.driver import build
+    from cinn_dialects.driver import build, export
     from cinn_dialects.frontend.net_builder import NetBuilder, Variable
     from cinn_dialects.frontend.program_builders import (
         OpBuilder,
@@ -59,10 +61,12 @@ __all__ = [
     "CinnError",
     "Expr",
     "Kernel",
+    "LimitError",
     "Model",
     "NamingError",
     "NetBuilder",
     "OpBuilder",
+    "OutOfMemoryError",
     "PaddleModelBuilder",
     "ParseError",
     "Place",
@@ -82,6 +86,7 @@ __all__ = [
     "cast",
     "compute",
     "create_stages",
+    "export",
     "load",
     "lower",
     "operator",
@@ -96,7 +101,7 @@ __all__ = [
 
 _HOMES = {
     "dialects.places": "Place",
-    "driver": "build",
+    "driver": "build export",
     "frontend.net_builder": "NetBuilder Variable",
     "frontend.program_builders": "OpBuilder PaddleModelBuilder ProgramBuilder VariableInfo",
     "loading": "load",

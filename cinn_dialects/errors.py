@@ -80,6 +80,14 @@ class ArgumentError(CinnError, TypeError, ValueError):
     """A wrong argument to a kernel or to the compiler."""
 
 
+class LimitError(CinnError, ValueError):
+    """Input that passes one of the stated limits."""
+
+
+class OutOfMemoryError(CinnError, MemoryError):
+    """More memory is needed than there is."""
+
+
 class ToolchainError(CinnError, RuntimeError):
     """The C compiler is missing or failed."""
 

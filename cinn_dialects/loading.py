@@ -6,11 +6,13 @@ import os
 from pathlib import Path
 
 from cinn_dialects.errors import ArgumentError, ParseError
+from cinn_dialects.limits import within_resources
 from cinn_dialects.program import Program, parse
 from cinn_dialects.reading import is_model_file, read_text
 from cinn_dialects.weight_files import attach_beside
 
 
+@within_resources()
 def load(path: str | os.PathLike[str]) -> Program:
     """Reads `.cinn`, `.mlir` saved at any stage, `.onnx`, or a Paddle graph file or its folder."""
     from cinn_dialects.parser.mlir import parse_mlir

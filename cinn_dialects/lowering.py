@@ -65,11 +65,7 @@ class Lowering:
         target: Target | str | None = None,
         passes: Plugins | None = None,
     ) -> None:
-        if not isinstance(program, Program):
-            raise ArgumentError(
-                f"build takes a program, not {type(program).__name__}",
-                help="make one with cinn.lower, cinn.parse or cinn.load.",
-            )
+        check_program(program)
         lower = LowerPass(backend, schedule)  # type: ignore[arg-type]
         self.backend = backend
         self.tuning = Snapshot.current() if backend == "c" and schedule != "none" else Snapshot()
@@ -176,6 +172,15 @@ class Lowering:
             path = cache.store(key, [library], {"signature": signature.to_json(), "source": source})
         entry = native.load(library, path, signature)
         return Kernel(signature, entry, source, target.threads, self.explain)
+
+
+def check_program(program: object) -> Program:
+    if not isinstance(program, Program):
+        raise ArgumentError(
+            f"build takes a program, not {type(program).__name__}",
+            help="make one with cinn.lower, cinn.parse or cinn.load.",
+        )
+    return program
 
 
 def _has_foreign_operators(func: compute.FunctionOp) -> bool:

@@ -67,10 +67,10 @@ def build_model(program: Program, options: Mapping[str, Any], dynamic: bool | No
             error.message += f", with {given}" if given else ""
             raise
 
-    return Model(declared_signature(fixed.function), build, partial(_assumed, fixed), dynamic)
+    return Model(declared_signature(fixed.function), build, partial(assumed_by, fixed), dynamic)
 
 
-def _assumed(program: Program) -> set[Index]:
+def assumed_by(program: Program) -> set[Index]:
     """What must be at least 0 for a graph to have the shapes that it has with open sizes."""
     from cinn_dialects.ops.instructs import requirements_of
 

@@ -16,6 +16,7 @@ from cinn_dialects.display import as_html
 from cinn_dialects.errors import ArgumentError, NamingError, quoting, suggest
 from cinn_dialects.lang.stages import Stages
 from cinn_dialects.lang.tensor import Tensor
+from cinn_dialects.limits import MAX_TEXT_BYTES, check_size, within_resources
 from cinn_dialects.passes.pipelines import reading_passes, run_passes
 
 
@@ -162,6 +163,7 @@ def lower(name: str, stages: Stages, arguments: Sequence[Tensor], verify: bool =
     return program
 
 
+@within_resources()
 def parse(text: str, file: str = "<text>") -> Program:
     """Reads `.cinn` text. Errors give `file` as its name."""
     from cinn_dialects.parser.cinn import parse_cinn
@@ -170,4 +172,5 @@ def parse(text: str, file: str = "<text>") -> Program:
         raise ArgumentError(
             f"parse takes text, not {type(text).__name__}", help="use cinn.load for a file."
         )
+    check_size(file, len(text), MAX_TEXT_BYTES)
     return Program(parse_cinn(text, file), file, text)

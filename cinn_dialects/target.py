@@ -12,12 +12,12 @@ from cinn_dialects.errors import ArgumentError, suggest
 
 # Bytes in a vector register, and how many registers there are.
 _VECTOR_UNITS = {"avx512": (64, 32), "avx2": (32, 16), "neon": (16, 32), "portable": (16, 16)}
-_X86_FLAGS = {
+X86_FLAGS = {
     "avx512": {"avx512f", "avx512vl", "avx512bw", "avx512dq", "fma", "bmi2"},
     "avx2": {"avx2", "fma"},
 }
 # The dot-product intrinsics, which extend AVX-512, and the flag of a CPU that has each.
-_DOT_FLAGS = {"dot_bf16": "avx512_bf16", "dot_u8_i8": "avx512_vnni"}
+DOT_FLAGS = {"dot_bf16": "avx512_bf16", "dot_u8_i8": "avx512_vnni"}
 MAX_THREADS = 1024
 
 
@@ -46,8 +46,8 @@ class Target:
             )
         if min(self.l1, self.l2) < 1024:
             raise ArgumentError("cache sizes are in bytes, and must be at least 1024")
-        for name in (name for name in self.dots if name not in _DOT_FLAGS):
-            way_out = suggest(str(name), _DOT_FLAGS, "intrinsics")
+        for name in (name for name in self.dots if name not in DOT_FLAGS):
+            way_out = suggest(str(name), DOT_FLAGS, "intrinsics")
             raise ArgumentError(f"unknown intrinsic {name}", help=way_out)
         object.__setattr__(self, "dots", tuple(self.dots) if self.isa == "avx512" else ())
 
@@ -74,11 +74,11 @@ def host_instruction_sets() -> tuple[str, ...]:
     """The instruction sets that this CPU runs, best first."""
     if platform.machine().lower() in ("aarch64", "arm64"):
         return "neon", "portable"
-    return (*(isa for isa, needs in _X86_FLAGS.items() if needs <= _host_flags()), "portable")
+    return (*(isa for isa, needs in X86_FLAGS.items() if needs <= _host_flags()), "portable")
 
 
 def host_dots() -> tuple[str, ...]:
-    return tuple(name for name, flag in _DOT_FLAGS.items() if flag in _host_flags())
+    return tuple(name for name, flag in DOT_FLAGS.items() if flag in _host_flags())
 
 
 @cache

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import stat
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,17 +21,22 @@ def is_same(first: str, second: str) -> bool:
     return os.path.exists(first) and os.path.exists(second) and os.path.samefile(first, second)
 
 
-def write_files(files: Mapping[str, bytes | None]) -> None:
+def _write(path: Path, data: bytes | Sequence[bytes | memoryview]) -> None:
+    with path.open("wb") as file:
+        file.writelines([data] if isinstance(data, bytes) else data)
+
+
+def write_files(files: Mapping[str, bytes | Sequence[bytes | memoryview] | None]) -> None:
     """Replaces each file in one step, once all are written in full. `None` removes one."""
     drafts: dict[str, Path] = {}
     try:
         for number, (file, data) in enumerate(files.items()):
             if data is not None and is_special(file):
-                Path(file).write_bytes(data)
+                _write(Path(file), data)
             elif data is not None:
                 path = Path(file).resolve()
                 draft = f".cinn.{os.getpid()}.{threading.get_ident()}.{number}.part"
-                drafts.setdefault(file, path.with_name(draft)).write_bytes(data)
+                _write(drafts.setdefault(file, path.with_name(draft)), data)
                 with suppress(FileNotFoundError):
                     drafts[file].chmod(stat.S_IMODE(path.stat().st_mode))
         for file, data in files.items():

@@ -16,6 +16,7 @@ from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.passes import ModulePass
 
 from cinn_dialects.errors import ArgumentError, suggest
+from cinn_dialects.limits import within_resources
 from cinn_dialects.passes.loops.estimates import guessing
 
 # Each pass by name: its module under `passes` and its class. They are imported when first used.
@@ -229,7 +230,7 @@ def apply_pass(each: ModulePass, context: Context, module: ModuleOp) -> None:
     if name == "cinn-apply-schedule" and not progress(module, "c"):
         module.attributes.pop(LOWERED_TO, None)
     is_next_on_graph = name in _graph_passes_left(module)[:1]
-    with guessing(module):
+    with guessing(module), within_resources():
         each.apply(context, module)
     if is_next_on_graph:
         module.attributes[GRAPH_LOWERED_TO] = StringAttr(each.name)

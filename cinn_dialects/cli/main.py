@@ -1,4 +1,4 @@
-"""`cinn`: runs a program, or shows what the compiler makes of it."""
+"""`cinn`: its commands and their options."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _COMMANDS = {
     "run": "build a function or a model, call it, and report its time and its error",
     "show": "print a function's schedule, loops, IR or source, or draw a model",
+    "export": "write a function, a model or an FFT plan as C that needs no Python",
     "tune": "look for quicker schedules, which later builds then use",
 }
 _VIEWS = ("schedule", "loops", "mlir", "source", "graph", "dot")
@@ -36,9 +37,7 @@ def _options(command: str) -> Options:
         help=".cinn, .mlir saved at any stage, .onnx, or a Paddle file or folder",
     )
     add("-F", "--function", metavar="NAME", help="which of several functions")
-    add("-b", "--backend", choices=["c", "numpy"], default="c", help="default: c")
     add("--threads", type=count, metavar="N", help="default: one for each CPU")
-    add("--isa", help="avx512, avx2, neon or portable (default: this CPU's best)")
     add("--schedule", choices=["auto", "none", "complete"], default="auto", help="as in cinn.build")
     add(
         "--pass",
@@ -49,6 +48,15 @@ def _options(command: str) -> Options:
         metavar="POINT=PASSES",
         help="add passes to the build, as in after-loops=my-pass",
     )
+    if command == "export":
+        add("-o", "--output", metavar="DIR", required=True, help="the folder to write into")
+        add("--target", help="x86-64, x86-64-v3, x86-64-v4 or aarch64 (default: native)")
+        add("--name", help="of the files and the C functions (default: the function's)")
+        settings.add_options(add)
+        options.set_defaults(backend="c", isa=None)
+        return options
+    add("-b", "--backend", choices=["c", "numpy"], default="c", help="default: c")
+    add("--isa", help="avx512, avx2, neon or portable (default: this CPU's best)")
     if command == "show":
         add(
             "views",
@@ -111,25 +119,36 @@ def _programs(args: argparse.Namespace) -> list[Program]:
     return [program[name] for name in (names if args.function is None else [args.function])]
 
 
-def _run(args: argparse.Namespace, options: dict[str, Any]) -> None:
-    from cinn_dialects.cli.run import Run
-
+def _only_program(args: argparse.Namespace) -> Program:
     if len(programs := _programs(args)) > 1:
         raise UsageError(
             f"{args.file} has {len(programs)} functions: {', '.join(p.name for p in programs)}",
             help=f"pick one, as in --function {programs[0].name}.",
         )
-    runner = Run
-    if programs[0].is_model:
+    return programs[0]
+
+
+def _run(args: argparse.Namespace, options: dict[str, Any]) -> None:
+    from cinn_dialects.cli.run import Run
+
+    program, runner = _only_program(args), Run
+    if program.is_model:
         from cinn_dialects.cli.run_model import ModelRun
 
         runner = ModelRun
     elif args.profile:
-        raise UsageError(f"--profile is for models, and {programs[0].name} is one function")
+        raise UsageError(f"--profile is for models, and {program.name} is one function")
     try:
-        runner(programs[0], options, args).report()
+        runner(program, options, args).report()
     except MemoryError as error:
-        raise CinnError(f"out of memory: {error}", help="choose smaller sizes.") from None
+        reason = error.message if isinstance(error, CinnError) else f"out of memory: {error}"
+        raise CinnError(reason, help="choose smaller sizes.") from None
+
+
+def _export(args: argparse.Namespace, options: dict[str, Any]) -> None:
+    from cinn_dialects.cli.export import export
+
+    export(_only_program(args), options, args)
 
 
 def _view(view: str, lowering: Lowering, stop_after: str) -> tuple[str, str]:
@@ -197,13 +216,13 @@ def _main(words: list[str], reporter: Reporter) -> int:
                 f"unknown command {words[0]}", help=suggest(words[0], _COMMANDS, "commands")
             )
         options.parse_known_args(words)  # answers --help and --version
-        options.error("the first word must be a command: run, show or tune")
+        options.error("the first word must be a command: run, show, export or tune")
     if words[0] == "tune":
         from cinn_dialects.cli import tune
 
         return tune.run(words[1:], reporter, _COMMANDS["tune"])
     args = _options(words[0]).read(words[1:])
-    (_run if words[0] == "run" else _show)(args, _build_options(args, reporter))
+    {"run": _run, "show": _show, "export": _export}[words[0]](args, _build_options(args, reporter))
     return 0
 
 

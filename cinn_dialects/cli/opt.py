@@ -36,7 +36,7 @@ from cinn_dialects.cli.watching import Watcher
 from cinn_dialects.errors import CinnError, ParseError, quoting
 from cinn_dialects.parser.mlir import parse_mlir
 from cinn_dialects.passes.pipelines import LowerPass, apply_pass, make_pass
-from cinn_dialects.reading import decode, is_model_file, read_text
+from cinn_dialects.reading import decode, is_model_file, read_limited, read_text
 from cinn_dialects.weight_files import attach_beside, save
 from cinn_dialects.writing import is_same, write_files
 
@@ -182,7 +182,7 @@ class CinnOpt(xDSLOptMain):
             return read_text(self.args.input_file)
         if sys.stdin is None or (sys.stdin.isatty() and self.args.input_file is None):
             raise UsageError("there is no input", help="name a file, or - for the terminal.")
-        return decode(sys.stdin.buffer.read(), self.get_input_name())
+        return decode(read_limited(sys.stdin.buffer, "the input"), self.get_input_name())
 
     def _process(self, text: str, frontend: str) -> tuple[str, list[CinnError]]:
         """The output for one part of the input, and the errors to report."""

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from functools import lru_cache, partial
+from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
@@ -13,13 +15,15 @@ from cinn_dialects.dialects.fft import Kind, Scheme
 from cinn_dialects.errors import ArgumentError, ShapeError, TypingError
 from cinn_dialects.fft.engines import Engine
 from cinn_dialects.fft.functions import as_array
-from cinn_dialects.fft.recipes import Options, Recipe, Shape, engines_of, recipe_of
+from cinn_dialects.fft.recipes import Options, Recipe, Shape, ends_of, engines_of, recipe_of
 from cinn_dialects.fft.requests import Request, axis_in, is_double, whole
 from cinn_dialects.fft.transform import Problem, as_scheme
 from cinn_dialects.passes.pipelines import PIPELINES, check_choice
 from cinn_dialects.target import Target
 
 _MEMOISED_SHAPES = 64
+# Forward and inverse.
+_FUNCTIONS = {"c2c": ("fft", "ifft"), "r2c": ("rfft", "ihfft"), "c2r": ("hfft", "irfft")}
 
 
 def _integers(given: Any, name: str) -> tuple[int, ...]:
@@ -94,6 +98,30 @@ class Plan:
     @property
     def source(self) -> str:
         return "\n".join(engine.source for engine in self._engines)
+
+    def export(
+        self,
+        folder: str | os.PathLike[str],
+        target: Target | str | None = None,
+        *,
+        name: str | None = None,
+    ) -> list[Path]:
+        """Writes standalone C as `cinn.export` does. The default name is like `irfft_400`."""
+        from cinn_dialects.fft.exporting import export_tree
+
+        (kind, inverse, axes, lengths, _), [problem, *others] = self.request, self.problems
+        if others or (kind != "c2c" and axes[-1] != -1):
+            raise ArgumentError(
+                "only a plan of one step can be exported",
+                help="transform up to three axes at the end, or one other complex axis.",
+            )
+        own = "_".join([_FUNCTIONS[kind][inverse], *map(str, lengths)])
+        options: dict[str, Any] = {
+            "threads": problem.threads,
+            "name": own if name is None else name,
+        }
+        ends, target = ends_of(self.request, True, True), target or problem.target
+        return export_tree(problem.program(), folder, ends, target=target, **options)
 
 
 def _at_rank(request: Request, rank: int) -> Request:

@@ -168,21 +168,24 @@ def _step(group: Group, engine: Engine, ends: Ends, shape: Shape, dtype: np.dtyp
     return step
 
 
+def ends_of(request: Request, is_first: bool, is_last: bool) -> Ends:
+    """An inverse conjugates its complex ends, and all between them is a forward transform."""
+    return Ends(
+        request.inverse and is_first and request.kind != "r2c",
+        request.inverse and is_last and request.kind != "c2r",
+        request.scale if is_last else 1.0,
+    )
+
+
 def recipe_for(request: Request, shape: Shape, dtype: np.dtype, options: Options) -> Recipe:
     double = is_double(dtype, request.kind)
     return recipe_of(request, shape, dtype, engines_of(request, len(shape), double, options))
 
 
 def recipe_of(request: Request, shape: Shape, dtype: np.dtype, built: list[Engine]) -> Recipe:
-    """An inverse conjugates its complex ends, and all between them is a forward transform."""
     steps: list[Recipe] = []
     for group, engine in zip(groups_of(request, len(shape)), built):
-        is_last = len(steps) == len(built) - 1
-        ends = Ends(
-            request.inverse and not steps and request.kind != "r2c",
-            request.inverse and is_last and request.kind != "c2r",
-            request.scale if is_last else 1.0,
-        )
+        ends = ends_of(request, not steps, len(steps) == len(built) - 1)
         steps.append(_step(group, engine, ends, shape, dtype))
         shape, dtype = _shapes(group, shape)[1], _types(group.kind, engine.problem.double)[1]
     *earlier, final = steps or [_delivered]

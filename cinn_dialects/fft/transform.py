@@ -69,7 +69,8 @@ class Factors:
         )
         # For a step that touches neither end of the caller's data, the input, the output, or both.
         sets = [[*a, *b] for b in ([1, 1], leaving) for a in ([1], entering)]
-        self.pointer = _pointer(np.array(sets, np.float64 if double else np.float32))
+        self.array = np.array(sets, np.float64 if double else np.float32)
+        self.pointer = _pointer(self.array)
 
 
 class Transform:

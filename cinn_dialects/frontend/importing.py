@@ -126,10 +126,3 @@ def file_inside(folder: Path, name: str, what: str) -> Path:
     if not is_file:
         raise ParseError(f"the file {folder / name} of {what} is missing")
     return path
-
-
-def read_bytes(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise ParseError(f"cannot read {path}: {error.strerror}") from None

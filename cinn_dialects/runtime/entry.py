@@ -13,6 +13,7 @@ import numpy as np
 from cinn_dialects.backends.signature import weight_offsets
 from cinn_dialects.dialects import loops
 from cinn_dialects.dialects.attributes import IndicesAttr
+from cinn_dialects.limits import check_memory
 from cinn_dialects.passes.loops.estimates import guesses_in, typical
 from cinn_dialects.runtime.kernel import Kernel
 from cinn_dialects.runtime.native import aligned_bytes
@@ -64,6 +65,7 @@ def record_of(func: loops.FuncOp) -> dict[str, Any]:
 
 def weights_of(func: loops.FuncOp) -> np.ndarray:
     offsets, total = weight_offsets(func)
+    check_memory("the weights", total)
     block = aligned_bytes(total)
     block.fill(0)
     for op, offset in offsets.items():

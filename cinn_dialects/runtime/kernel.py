@@ -12,8 +12,10 @@ import numpy as np
 
 from cinn_dialects.backends.signature import Signature
 from cinn_dialects.errors import BoundsError, CinnError, ShapeError
+from cinn_dialects.limits import check_memory, within_resources
 from cinn_dialects.runtime import arguments
 from cinn_dialects.runtime.arguments import Shape
+from cinn_dialects.runtime.exportable import Exportable
 from cinn_dialects.runtime.native import ALIGNMENT, ffi, workspace
 from cinn_dialects.runtime.outputs import allocator_for
 from cinn_dialects.runtime.quick_call import maker_for
@@ -32,7 +34,7 @@ class _Call(NamedTuple):
     workspace: int
 
 
-class Kernel:
+class Kernel(Exportable):
     """Call it with the inputs by position or name. It gives one array, or a tuple of them.
 
     `out=` takes arrays for the results, and a size that no input gives is passed by its name.
@@ -130,7 +132,8 @@ class Kernel:
             pointers, scratch = map(_pointer, inputs + outputs), workspace.at_least(call.workspace)
             status = self.entry(*pointers, *call.sizes, scratch, self.threads)
         else:
-            status = self.entry(*inputs, *outputs, *call.sizes)
+            with within_resources():
+                status = self.entry(*inputs, *outputs, *call.sizes)
         if status:
             raise self._failure(status, call)
 
@@ -170,6 +173,8 @@ class Kernel:
         scratch = 0 if signature.workspace == (0, 0) else shared + own * self.threads + ALIGNMENT
         if scratch >= arguments.MAX_ELEMENTS:
             raise ShapeError(f"the temporaries would need {scratch} bytes{_with(sizes)}")
+        results = (math.prod(s) * each.dtype.bytes for s, each in zip(shapes, signature.outputs))
+        check_memory(f"a call of {signature.name}{_with(sizes)}", sum(results) + scratch)
         call = _Call(values, shapes, allocators, scratch)
         if len(self._calls) >= _REMEMBERED_SHAPES:
             self._calls.clear()

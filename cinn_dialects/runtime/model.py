@@ -13,6 +13,7 @@ from cinn_dialects.display import as_html
 from cinn_dialects.errors import ArgumentError, CinnError
 from cinn_dialects.runtime import arguments
 from cinn_dialects.runtime.entry import Entry, Timing
+from cinn_dialects.runtime.exportable import Exportable
 
 # Each kernel holds a copy of the weights.
 _KEPT_KERNELS = 8
@@ -20,7 +21,7 @@ _REMEMBERED_SHAPES = 4096
 _SHOWN_CALLS = 20
 
 
-class Model:
+class Model(Exportable):
     """Call it as you would a `Kernel`. Open dimensions are taken from the inputs."""
 
     def __init__(

@@ -17,6 +17,7 @@ from _cffi_backend import FFI
 from cinn_dialects.backends.c.printer import symbol_of
 from cinn_dialects.backends.signature import Signature
 from cinn_dialects.errors import ToolchainError
+from cinn_dialects.limits import within_resources
 
 ALIGNMENT = 64
 # A thread keeps its workspace between calls, unless it is larger than this.
@@ -58,6 +59,7 @@ def stop_threads() -> None:
 os.register_at_fork(before=stop_threads)
 
 
+@within_resources()
 def aligned_bytes(count: int) -> np.ndarray:
     raw = np.empty(count + ALIGNMENT, np.uint8)
     start = -raw.__array_interface__["data"][0] % ALIGNMENT

@@ -14,6 +14,7 @@ from functools import partial
 
 import numpy as np
 
+from cinn_dialects.limits import within_resources
 from cinn_dialects.runtime.native import ALIGNMENT
 
 _SMALL_BYTES = 8 << 10
@@ -34,7 +35,8 @@ class _Pool(threading.local):
             if len(blocks[at][0]) == size and _references(blocks[at]) == _UNUSED:
                 blocks.append(entry := blocks.pop(at))
                 return np.ndarray(shape, dtype, *entry)
-        block = np.empty(size, np.uint8)
+        with within_resources():
+            block = np.empty(size, np.uint8)
         entry = block, -block.__array_interface__["data"][0] % ALIGNMENT
         blocks.append(entry)
         while len(blocks) > _MAX_POOLED_BLOCKS or sum(len(b) for b, _ in blocks) > MAX_POOLED_BYTES:

@@ -16,8 +16,9 @@ from pathlib import Path
 from cinn_dialects.errors import ToolchainError
 
 # Neither of the -fno flags changes a value: they drop errno and floating-point exception flags.
-_FLAGS = "-std=c11 -O2 -fPIC -shared -pipe -ffp-contract=fast -fno-math-errno -fno-trapping-math -w"
-_X86_FLAGS = {
+NUMERIC_FLAGS = "-ffp-contract=fast -fno-math-errno -fno-trapping-math"
+_FLAGS = f"-std=c11 -O2 -fPIC -shared -pipe {NUMERIC_FLAGS} -w"
+X86_OPTIONS = {
     "avx512": "-mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma -mbmi2 -mprefer-vector-width=512",
     "avx2": "-mavx2 -mfma",
 }
@@ -56,7 +57,7 @@ class Compiler:
         return [
             self.command[0],
             *_FLAGS.split(),
-            *_X86_FLAGS.get(isa, "").split(),
+            *X86_OPTIONS.get(isa, "").split(),
             *self.command[1:],
         ]
 

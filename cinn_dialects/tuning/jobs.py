@@ -169,7 +169,7 @@ class _Bench:
             inputs.append(_aligned(random_input(each, shape, limit, [number]).array))
         if task.is_plan:
             forward = Factors(kernel.signature.inputs[1].dtype is F64, False, False, 1.0)
-            inputs[1].flat[:] = np.frombuffer(native.ffi.buffer(forward.pointer), inputs[1].dtype)
+            inputs[1].flat[:] = forward.array
         return inputs
 
     def call_of(self, text: str) -> Callable[[], None]:

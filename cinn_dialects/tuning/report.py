@@ -7,8 +7,8 @@ import os
 from collections import Counter
 from dataclasses import dataclass, field
 from importlib import import_module
-from pathlib import Path
 from operator import mul
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from xdsl.dialects.builtin import ModuleOp

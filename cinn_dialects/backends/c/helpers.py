@@ -203,7 +203,8 @@ class Helpers:
                 source = I32
             if builtin := conversion_form(self.isa, source, wanted, lanes):
                 name = f"{wanted}_of_{source}x{lanes}"
-                body = f"#ifndef __clang__\n{builtin}\n#else\nreturn __builtin_convertvector(a, {result});\n#endif"
+                general = f"return __builtin_convertvector(a, {result});"
+                body = f"#ifndef __clang__\n{builtin}\n#else\n{general}\n#endif"
                 return (
                     f"{self._define(name, result, f'{self.type(source, lanes)} a', body)}({text})"
                 )

@@ -10,6 +10,9 @@ _RESERVED = re.compile(
     r"auto|break|case|char|const|continue|default|do|double|else|enum|extern|float|for|goto|if"
     r"|inline|int|long|register|restrict|return|short|signed|sizeof|static|struct|switch|typedef"
     r"|union|unsigned|void|volatile|while|asm|typeof|bool|true|false|linux|unix|defined|NULL"
+    # An exported header is read by C++ too, and beside the usual standard headers.
+    r"|class|new|delete|this|template|operator|namespace|public|private|protected|virtual|friend"
+    r"|try|catch|throw|using|and|or|not|xor|export|explicit|mutable|nullptr|errno|EOF|I|complex"
     r"|status|workspace|threads|weights|tick|own_workspace"
     # What stdint.h and OpenMP define, and our own types and helpers.
     r"|(U?INT|SIZE_|PTRDIFF_|WCHAR_|WINT_|SIG_|omp_|cinn_|GOMP_).*|.*_t"

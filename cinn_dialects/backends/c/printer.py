@@ -24,8 +24,9 @@ def symbol_of(name: str) -> str:
     return f"cinn_{identifier(name)}_kernel"
 
 
-def print_c(func: loops.FuncOp) -> str:
-    return _Printer(func).file()
+def print_c(func: loops.FuncOp, linkage: str = "") -> str:
+    """`linkage` stands before the function, and before those that it calls."""
+    return _Printer(func).file(linkage)
 
 
 def joined(files: Iterable[str]) -> str:
@@ -58,10 +59,12 @@ class _Printer:
         # Values that have not been written yet. A statement may change what they read.
         self.waiting: dict[SSAValue, None] = {}
 
-    def file(self) -> str:
+    def file(self, linkage: str) -> str:
         names, signature = self.code.names, self.code.signature
-        self.lines += [f"{_header(callee, Identifiers())};" for callee in self.callees.values()]
-        with self.braces(_header(signature, names)):
+        self.lines += [
+            f"{linkage}{_header(callee, Identifiers())};" for callee in self.callees.values()
+        ]
+        with self.braces(linkage + _header(signature, names)):
             self.line("int status = 0;")
             self.line("(void)workspace, (void)threads;")
             for each in (each for each in signature.inputs if each.dtype.bytes > 1):

@@ -14,6 +14,7 @@ import onnx
 from google.protobuf.message import DecodeError, Message
 
 from cinn_dialects.errors import ParseError
+from cinn_dialects.limits import MAX_ONNX_BYTES, check_size
 
 _GRAPH = onnx.ModelProto.GRAPH_FIELD_NUMBER
 _INITIALIZER = onnx.GraphProto.INITIALIZER_FIELD_NUMBER
@@ -87,6 +88,7 @@ def parse_model(data: bytes, file: str) -> ModelFile:
 def read_model(file: str) -> ModelFile:
     try:
         with open(file, "rb") as stream:
-            return _parse(stream, os.fstat(stream.fileno()).st_size, file)
+            check_size(file, size := os.fstat(stream.fileno()).st_size, MAX_ONNX_BYTES)
+            return _parse(stream, size, file)
     except OSError as error:
         raise ParseError(f"cannot read {file}: {error.strerror}") from None

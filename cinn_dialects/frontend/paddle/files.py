@@ -8,19 +8,24 @@ from cinn_dialects.errors import ParseError
 from cinn_dialects.frontend.paddle.legacy import read_legacy
 from cinn_dialects.frontend.paddle.model import Model, garbled
 from cinn_dialects.frontend.paddle.pir import read_pir
+from cinn_dialects.limits import MAX_GRAPH_BYTES
+from cinn_dialects.reading import read_bytes
 
 
 def read_model(path: Path) -> Model:
     """`path` is a graph file, its folder, or the prefix that Paddle's own functions take."""
     try:
         file = _graph_file(path)
-        data = file.read_bytes()
     except OSError as error:
         raise ParseError(f"cannot read {error.filename or path}: {error.strerror}") from None
-    model = (read_pir if file.suffix.lower() == ".json" else read_legacy)(file, data)
+    model = (read_pir if file.suffix.lower() == ".json" else read_legacy)(file, _read(file))
     if not model.outputs:
         raise garbled(file, "it fetches no outputs")
     return model
+
+
+def _read(file: Path) -> bytes:
+    return read_bytes(file, MAX_GRAPH_BYTES)
 
 
 def _graph_file(path: Path) -> Path:
@@ -44,5 +49,5 @@ def _is_graph(file: Path) -> bool:
     if not file.is_file():
         return False
     if file.suffix.lower() == ".json":  # which may as well be a configuration
-        return file.with_suffix(".pdiparams").exists() or b'"base_code"' in file.read_bytes()
+        return file.with_suffix(".pdiparams").exists() or b'"base_code"' in _read(file)
     return file.suffix.lower() == ".pdmodel" or file.name in ("__model__", "model")

@@ -1,0 +1,1 @@
+"""Standalone C: the files that `cinn export` writes."""

@@ -1,0 +1,71 @@
+"""Damaged files, files as people save them, and what passes a limit or the machine's memory."""
+
+import random
+from pathlib import Path
+
+import fuzzing
+import numpy as np
+import pytest
+from conftest import check, randn, run_python
+
+import cinn_dialects as cinn
+from cinn_dialects.cli.main import main
+
+
+@pytest.mark.parametrize("name", fuzzing.READERS)
+def test_a_damaged_file_loads_or_is_refused(name, tmp_path):
+    reader, rng = fuzzing.READERS[name], random.Random(0)
+    seeds = rng.choices(reader.seeds(), k=150 if name in ("cinn", "onnx") else 40)
+    outcomes = {fuzzing.outcome(reader, fuzzing.mutated(reader, e, rng), tmp_path) for e in seeds}
+    assert outcomes == {"loaded", "refused"}
+
+
+def test_a_file_as_people_save_it(tmp_path, capsys):
+    text = (
+        "# Größe\nfunc côté(entrée: f32[N]) -> résultat {\n\trésultat[í: N] =\tentrée[í] + 1.0\n}"
+    )
+    (file := tmp_path / "my année.cinn").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
+    check(cinn.build(cinn.load(file)), lambda x: x + 1, randn(9))
+    assert main(["run", str(file), "--repeat", "1"]) == 0
+    assert "résultat" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name, megabytes", [("a.cinn", 64), ("a.pdmodel", 256), ("a.onnx", 2048)])
+def test_a_file_past_its_limit_is_refused(name, megabytes, tmp_path):
+    with (tmp_path / name).open("wb") as file:
+        file.truncate((megabytes << 20) + 1)
+    with pytest.raises(cinn.LimitError, match=f"{name} is larger than the limit of {megabytes} MB"):
+        cinn.load(tmp_path / name)
+
+
+@pytest.mark.skipif(not Path("/dev/zero").exists(), reason="needs /dev/zero")
+def test_a_file_that_never_ends_is_refused(tmp_path):
+    (tmp_path / "a.cinn").symlink_to("/dev/zero")
+    with pytest.raises(cinn.LimitError, match="larger than the limit of 64 MB"):
+        cinn.load(tmp_path / "a.cinn")
+
+
+OUTER = "func f(X: f32[N]) -> Y { Y[i: N, j: N] = X[i] * X[j] }"
+
+
+def test_a_call_that_outgrows_the_machine_is_refused(backend):
+    kernel = cinn.build(cinn.parse(OUTER), backend)
+    with pytest.raises(
+        cinn.OutOfMemoryError, match=r"a call of f, with N = 4000000 would take 6\.4e"
+    ):
+        kernel(np.zeros(4_000_000, np.float32))
+    check(kernel, lambda x: np.outer(x, x), randn(3))
+
+
+def test_a_failed_allocation_is_an_exception():
+    printed = run_python(f"""
+import resource
+kernel = cinn.build(cinn.parse({OUTER!r}), threads=1)
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + (100 << 20),) * 2)
+try:
+    kernel(np.ones(8000, np.float32))
+except cinn.OutOfMemoryError as error:
+    print(str(error)[:33], kernel(np.ones(3, np.float32)).sum())
+""")
+    assert printed == "out of memory: Unable to allocate 9.0"
