@@ -17,7 +17,7 @@ from cinn_dialects.dialects.attributes import ConditionAttr, IndicesAttr, NameAt
 from cinn_dialects.dialects.builder import Builder
 from cinn_dialects.dialects.schedule import sequence_of
 from cinn_dialects.lowering import Lowering, Step, identity_of
-from cinn_dialects.passes.loops.plan_memory import plan_arena
+from cinn_dialects.passes.loops.plan_arena import plan_arena
 from cinn_dialects.runtime import cache
 from cinn_dialects.runtime.toolchain import Compiler
 

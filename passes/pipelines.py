@@ -63,7 +63,7 @@ _PASSES = {
     "cinn-form-threads": "loops.form_threads:FormThreadsPass",
     "cinn-form-arrays": "loops.form_arrays:FormArraysPass",
     "cinn-plan-memory": "loops.plan_memory:PlanMemoryPass",
-    "cinn-plan-arena": "loops.plan_memory:PlanArenaPass",
+    "cinn-plan-arena": "loops.plan_arena:PlanArenaPass",
     "cinn-name-quotients": "loops.name_quotients:NameQuotientsPass",
     "cinn-export-mlir": "loops.export_mlir:ExportMlirPass",
 }

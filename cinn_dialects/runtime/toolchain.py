@@ -18,6 +18,8 @@ from cinn_dialects.errors import ToolchainError
 # Neither of the -fno flags changes a value: they drop errno and floating-point exception flags.
 NUMERIC_FLAGS = "-ffp-contract=fast -fno-math-errno -fno-trapping-math"
 _FLAGS = f"-std=c11 -O2 -fPIC -shared -pipe {NUMERIC_FLAGS} -w"
+# With thousands of values alive at once, GCC's best register allocator takes quadratic time.
+_FLAGS += " --param=ira-max-conflict-table-size=4"
 X86_OPTIONS = {
     "avx512": "-mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma -mbmi2 -mprefer-vector-width=512",
     "avx2": "-mavx2 -mfma",

@@ -106,10 +106,8 @@ class _Fuser:
 
     def _could_follow(self, value: SSAValue) -> bool:
         """A tensor that a reduction reads too is stored in any case."""
-        kinds = {
-            self.access[use.operation].kind for use in value.uses if use.operation in self.access
-        }
-        return value.owner in self.heavy and kinds == {"map"}
+        users = (self.access[use.operation] for use in value.uses if use.operation in self.access)
+        return value.owner in self.heavy and all(each.kind == "map" for each in users)
 
     def _chain(self, graph: mir.GraphOp, target: Target) -> None:
         members: dict[_Group, list[mir.InstructOp]] = defaultdict(list)
@@ -130,6 +128,8 @@ class _Fuser:
         self, first: list[mir.InstructOp], second: list[mir.InstructOp], target: Target
     ) -> bool:
         """Whether both work by rows, with weights that stay in cache, on tensors that do not."""
+        if any(all(self.access[op].kind == "map" for op in side) for side in (first, second)):
+            return False
         ops = first + second
         layers = [op for op in ops if self.access[op].kind != "map"]
         weights = {value for op in ops for value in op.operands if is_weight(value)}
@@ -142,7 +142,6 @@ class _Fuser:
         is_large = _bytes(between) > target.l2 * target.threads // (8 if alike else 2)
         return (
             (alike or all(self.access[op].by_rows for op in layers))
-            and all(set(side).intersection(layers) for side in (first, second))
             and len(layers) <= _MOST_LAYERS
             and sum(self.access[op].stages for op in ops) <= _MOST_STAGES
             and is_large

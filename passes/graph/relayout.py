@@ -6,6 +6,7 @@ moves an element of an input or output, so a caller's buffers may keep their own
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import permutations
@@ -30,8 +31,11 @@ def is_recurrence(stage: compute.StageOp) -> bool:
     return any(read.tensor == stage.tensor for read in stage.reads)
 
 
-def _reads_of(func: compute.FuncOp, name: str) -> list[compute.ReadOp]:
-    return [op for op in func.walk() if isinstance(op, compute.ReadOp) and op.tensor.data == name]
+def _reads_in(func: compute.FuncOp) -> dict[str, list[compute.ReadOp]]:
+    reads = defaultdict(list)
+    for read in (read for stage in func.stages for read in stage.reads):
+        reads[read.tensor.data].append(read)
+    return reads
 
 
 def _simplify(root: Operation) -> None:
@@ -53,16 +57,17 @@ def _cut(
     return [outer, inner]
 
 
-def _move_reads(func: compute.FuncOp, name: str, subscripts: Reshape) -> None:
-    for read in _reads_of(func, name):
+def _move(reads: Sequence[compute.ReadOp], subscripts: Reshape) -> None:
+    for read in reads:
         read.subscripts = IndicesAttr(tuple(subscripts(read.subscripts.data)))
 
 
 def relayout(func: compute.FuncOp, layouts: Mapping[str, Layout]) -> None:
+    reads = _reads_in(func)
     for name, tensor in func.tensors.items():
         if (layout := layouts.get(name, PLAIN)) == PLAIN:
             continue
-        _move_reads(func, name, layout.subscripts)
+        _move(reads[name], layout.subscripts)
         if isinstance(tensor, compute.InputOp):
             tensor.extents = IndicesAttr(layout.shape(tensor.shape))
             continue
@@ -106,7 +111,7 @@ def split_axes(func: compute.FuncOp, lanes: int) -> None:
                     parts = _cut(op, axes[at], block, Namer(variables_in(stage)))
                     op.axes = AxesAttr((*axes[:at], *parts, *axes[at + 1 :]))
                     if op is stage:
-                        _move_reads(func, stage.tensor.data, _splitting(at, block))
+                        _move(_reads_in(func)[stage.tensor.data], _splitting(at, block))
                     _simplify(func)
                 at += 1
 
@@ -140,7 +145,7 @@ def _split_tensor(
         axes = tensor.axes.data
         cut = _cut(tensor, axes[at], block, Namer(variables_in(tensor)))
         tensor.axes = AxesAttr((*axes[:at], *cut, *axes[at + 1 :]))
-    _move_reads(func, tensor.tensor.data, _splitting(at, block))
+    _move(_reads_in(func)[tensor.tensor.data], _splitting(at, block))
     _simplify(func)
 
 
@@ -230,10 +235,11 @@ def drop_units(func: compute.FuncOp) -> None:
         if isinstance(op, compute.ReduceOp):
             op.axes = AxesAttr(tuple(a for a in op.axes.data if a not in units) or op.axes.data[:1])
     _simplify(func)
+    reads = _reads_in(func)
     for name, tensor in func.tensors.items():
-        reads = [read.subscripts.data for read in _reads_of(func, name)]
-        kept = [at for at, n in enumerate(tensor.shape) if n != 1 or any(r[at] != 0 for r in reads)]
-        _move_reads(func, name, partial(_picked, kept))
+        used = [read.subscripts.data for read in reads[name]]
+        kept = [at for at, n in enumerate(tensor.shape) if n != 1 or any(s[at] != 0 for s in used)]
+        _move(reads[name], partial(_picked, kept))
         if isinstance(tensor, compute.InputOp):
             tensor.extents = IndicesAttr(_picked(kept, tensor.shape))
         else:
