@@ -213,7 +213,7 @@ def fuzz(name, seconds, folder):
         import cinn_dialects.parser.cinn  # noqa: F401
     reader, tally, found = READERS[name], Counter(), ROOT / "build" / "fuzz"
     (corpus := folder / "corpus").mkdir()
-    for number, seed in enumerate(reader.seeds()):
+    for number, seed in enumerate(seeds := reader.seeds()):
         (corpus / str(number)).write_bytes(seed)
     signal.signal(signal.SIGVTALRM, _hang)
 
@@ -237,7 +237,9 @@ def fuzz(name, seconds, folder):
             print(dict(tally), flush=True)
 
     def mutate(data, most, seed):
-        return mutated(reader, data, random.Random(seed))[:most]
+        # The corpus soon holds mostly broken files, and those do not get far.
+        rng = random.Random(seed)
+        return mutated(reader, rng.choice([data, rng.choice(seeds)]), rng)[:most]
 
     options = [
         f"-max_total_time={seconds}",

@@ -20,6 +20,13 @@ def test_a_damaged_file_loads_or_is_refused(name, tmp_path):
     assert outcomes == {"loaded", "refused"}
 
 
+def test_an_onnx_name_that_is_not_text_is_refused(tmp_path):
+    data = next(each for each in fuzzing.READERS["onnx"].seeds() if b"\x04Relu" in each)
+    (tmp_path / "a.onnx").write_bytes(data.replace(b"\x04Relu", b"\x04R\xe9lu"))
+    with pytest.raises(cinn.ParseError, match="has a name that is not UTF-8: b'R"):
+        cinn.load(tmp_path / "a.onnx")
+
+
 def test_a_file_as_people_save_it(tmp_path, capsys):
     text = (
         "# Größe\nfunc côté(entrée: f32[N]) -> résultat {\n\trésultat[í: N] =\tentrée[í] + 1.0\n}"

@@ -21,6 +21,7 @@ _INITIALIZER = onnx.GraphProto.INITIALIZER_FIELD_NUMBER
 _RAW_DATA = onnx.TensorProto.RAW_DATA_FIELD_NUMBER
 # Protobuf's wire types: a number of any length, bytes after their count, and those of fixed length.
 _VARINT, _COUNTED, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}
+_UNREAD = {"doc_string", "metadata_props", "producer_name", "producer_version", "value_info"}
 
 
 class ModelFile(NamedTuple):
@@ -63,6 +64,17 @@ def _merge_except(message: Message, stream: BinaryIO, end: int, wanted: int) -> 
     merge(end)
 
 
+def _require_text(message: Message, file: str) -> None:
+    """Protobuf gives bytes for a string that is not UTF-8."""
+    for field, value in message.ListFields():
+        if field.type in (field.TYPE_MESSAGE, field.TYPE_STRING) and field.name not in _UNREAD:
+            for each in [value] if isinstance(value, Message | str | bytes) else value:
+                if isinstance(each, bytes):
+                    raise ParseError(f"{file} has a name that is not UTF-8: {each[:40]!r}")
+                if isinstance(each, Message):
+                    _require_text(each, file)
+
+
 def _parse(stream: BinaryIO, size: int, file: str) -> ModelFile:
     model, data = onnx.ModelProto(), {}
     try:
@@ -78,6 +90,7 @@ def _parse(stream: BinaryIO, size: int, file: str) -> ModelFile:
             f"{file} is not an ONNX model, or is cut off",
             help="it is a Git LFS pointer: run git lfs pull." if is_pointer else "",
         ) from None
+    _require_text(model, file)
     return ModelFile(model, data)
 
 

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import onnx
 from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs
+from onnx.checker import ValidationError
+from onnx.shape_inference import InferenceError
 
 from cinn_dialects.errors import ParseError
 from cinn_dialects.frontend.importing import UnsupportedError
@@ -118,7 +120,7 @@ def body_of(
         made = whole.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
             version, call.SerializeToString(), [_type_of(e).SerializeToString() for e in inputs]
         )
-    except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
+    except (RuntimeError, ValueError, ValidationError, InferenceError) as error:
         raise ParseError(f"onnx cannot expand {node.op_type}: {error}") from None
     if not (body := FunctionProto.FromString(made)).node:
         raise UnsupportedError(f"{node.op_type} with inputs for which onnx has no function body")
