@@ -56,6 +56,11 @@ class Target:
         return _VECTOR_UNITS[self.isa][0]
 
     @property
+    def has_masks(self) -> bool:
+        """Whether a load under a mask costs no more than any other."""
+        return self.isa == "avx512"
+
+    @property
     def registers(self) -> int:
         return _VECTOR_UNITS[self.isa][1]
 

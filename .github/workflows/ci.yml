@@ -18,7 +18,7 @@ jobs:
         include:
           - { python: "3.11", cc: gcc }
           - { python: "3.11", cc: clang }
-          - { python: "3.14", cc: gcc }
+          - { python: "3.15", cc: gcc }
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5

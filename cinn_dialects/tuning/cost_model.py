@@ -19,19 +19,14 @@ from cinn_dialects.tuning_db import Record
 
 _FEWEST_ROWS, _MOST_ROWS = 12, 3000
 # The guess tells hopeless candidates well. One that it finds this much slower wins as often as any.
-_BLIND_SPOT, _TRUST_IN_A_GAIN = 0.25, 0.3
+_BLIND_SPOT, _TRUST_IN_A_GAIN = 0.15, 0.7
 # A failure counts as this many times the default's time, and nothing counts as more.
 _WORST_RATIO = 3.0
 _TREES = 60
 # It learns a low quantile: what matters is how quick a candidate may be, not how quick on average.
 _SETTINGS = {
-    **{
-        "objective": "quantile",
-        "alpha": 0.25,
-        "learning_rate": 0.15,
-        "num_leaves": 15,
-        "max_bin": 63,
-    },
+    **{"objective": "quantile", "alpha": 0.25, "learning_rate": 0.15},
+    **{"num_leaves": 15, "max_bin": 63},
     **{"min_data_in_leaf": 2, "min_data_in_bin": 1, "feature_fraction": 0.7},
     **{"num_threads": 1, "deterministic": True, "force_col_wise": True, "verbosity": -1},
 }

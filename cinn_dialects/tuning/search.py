@@ -20,6 +20,7 @@ _CHANGES = (6, 3, 1)
 _TRIES_FOR_A_CHILD = 30
 # A quick core's cycles in a second.
 _CLOCK, _LEAST_HEADROOM = 4.5e9, 0.1
+_USUAL_GAIN, _DECISIONS_IN_A_ROUND = 0.25, 20
 
 
 class Search:
@@ -33,6 +34,7 @@ class Search:
         self.records = {default.text: self.record(default.text, seconds, seconds)}
         self.seeds: list[Wishes] = []
         self.fought = {default.text}
+        self.round_seconds = 1.0
         self._changed = Counter[str]()
         self._wished = {frozenset[tuple[str, str]]()}
 
@@ -42,9 +44,17 @@ class Search:
         return self.default_seconds * self.ratio * self.task.calls
 
     @property
-    def headroom(self) -> float:
-        """The share of its time that its arithmetic does not account for."""
-        return max(1 - self.default.cycles / _CLOCK / self.default_seconds, _LEAST_HEADROOM)
+    def promise(self) -> float:
+        """A round can change only so many decisions, and arithmetic takes the time that it takes."""
+        headroom = max(1 - self.default.cycles / _CLOCK / self.default_seconds, _LEAST_HEADROOM)
+        return (
+            headroom * _USUAL_GAIN * _DECISIONS_IN_A_ROUND / max(self.effort, _DECISIONS_IN_A_ROUND)
+        )
+
+    @property
+    def effort(self) -> float:
+        """A kernel with more decisions has more code to compile."""
+        return len(self.default.decisions) + 1
 
     def features(self, text: str) -> list[float]:
         """A candidate's own, and how they differ from the default's."""

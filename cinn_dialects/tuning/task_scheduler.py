@@ -11,16 +11,17 @@ from typing import ClassVar
 
 from cinn_dialects.errors import ArgumentError, suggest
 
-# The share of its headroom that a task is expected to lose in its first round.
+# The share of its time that a task is expected to lose in its first round, unless it says.
 _FIRST_GAIN = 0.1
 # How much of that expectation is left after a round that gained nothing.
-_MEMORY = 0.6
+_MEMORY = 0.5
 
 
 class TaskScheduler(ABC):
     """Make one with `make`. A task is any object.
 
-    Its `weight`, if it has one, is its run time, and its `headroom` the share that could be saved.
+    It may have a `weight`, its run time; a `promise`, the share of that which a first round should
+    save; and an `effort`, to which the length of a round is in proportion.
     """
 
     name: ClassVar[str]
@@ -86,14 +87,16 @@ class EfficiencyPriority(TaskScheduler):
     def reset(self) -> None:
         # A task of unknown weight is tried first.
         self._times = {n: getattr(task, "weight", inf) for n, task in enumerate(self.tasks)}
-        self._gains = [_FIRST_GAIN * getattr(task, "headroom", 1) for task in self.tasks]
+        self._gains = [getattr(task, "promise", _FIRST_GAIN) for task in self.tasks]
+        self._efforts = [getattr(task, "effort", 1.0) for task in self.tasks]
         self._costs: dict[int, float] = {}
 
     def next_task_id(self) -> int:
-        usual = fmean(self._costs.values() or [1.0])
+        usual = fmean([cost / self._efforts[n] for n, cost in self._costs.items()] or [1.0])
+        costs = [self._costs.get(n, usual * effort) for n, effort in enumerate(self._efforts)]
         return max(
             (each for each in self._times if each not in self.retired),
-            key=lambda n: self._times[n] * self._gains[n] / self._costs.get(n, usual),
+            key=lambda n: self._times[n] * self._gains[n] / costs[n],
             default=-1,
         )
 

@@ -15,10 +15,10 @@ from cinn_dialects.tuning.search import Search
 from cinn_dialects.tuning.task_scheduler import TaskScheduler
 from cinn_dialects.tuning_db import Database
 
-# For each candidate that is measured, this many are derived and ranked.
-_RANKED = 2
+# More candidates are derived and ranked, in steps, while that takes this share of a round at most.
+_FOR_RANKING, _MOST_STEPS = 0.2, 8
 # The cost model is off by about this much, so candidates that close are taken in any order.
-_DOUBT = 0.06
+_DOUBT = 0.03
 _SMALLEST_BATCH, _BATCH_FOR_A_WORKER = 6, 2
 _SEEDS = 4
 # A candidate is timed again, in turns, if its first time is under this share of the best.
@@ -70,13 +70,12 @@ class Tuner:
                 scheduler.reset()
                 continue
             (entry, search), began = ready[number], time.monotonic()
-            before = search.weight
+            ratio = search.ratio
             if not self.round(entry, search):
                 scheduler.retire(number)
             # A winner that is timed again may turn out slower, which is no loss of this round.
-            scheduler.report(
-                number, max(before, search.weight), search.weight, time.monotonic() - began
-            )
+            before = search.weight * max(ratio / search.ratio, 1)
+            scheduler.report(number, before, search.weight, time.monotonic() - began)
             self.show()
 
     def weigh(self, entries: Sequence[TaskReport]) -> None:
@@ -121,21 +120,30 @@ class Tuner:
         if not entry.measured:
             # Tasks that this run has already tuned count as similar ones too.
             search.seeds += [e.wishes for e in self.database.similar(task.family, task.key, _SEEDS)]
-        seeds = list(search.seeds)
-        wanted = size * (_RANKED if self.model else 1)
-        children = search.breed(max(wanted - len(search.untried()) // (2 * _RANKED), size))
-        first = []
-        derived = self.executor.sketch([(task, each) for each in children], self.left - reserve)
-        for wishes, sketch in zip(children, derived):
-            if not isinstance(sketch, Failure):
-                search.add(sketch)
-                first += [sketch.text] * (wishes in seeds and sketch.text not in search.records)
-            elif sketch != LATE:
-                entry.failures[sketch.reason] += 1
+        seeds, started = list(search.seeds), time.monotonic()
+        children = self.derive(entry, search, self.left - reserve)
+        allowed = min(_FOR_RANKING * search.round_seconds, (self.left - reserve) / 2)
+        for step in range(1, _MOST_STEPS if children else 0):
+            has_enough = not self.model and len(search.untried()) >= size
+            if has_enough or (time.monotonic() - started) * (step + 1) / step > allowed:
+                break
+            self.derive(entry, search, self.left - reserve)
+        first = [text for text in search.untried() if search.sketches[text].wishes in seeds]
         texts = list(dict.fromkeys([*first, *self.ranked(search)]))[:size]
         self.measure(entry, search, texts, self.left - reserve)
+        search.round_seconds = time.monotonic() - started
         self.duel(search)
         return bool(children or texts)
+
+    def derive(self, entry: TaskReport, search: Search, seconds: float) -> int:
+        """Adds a batch of children, and gives their number."""
+        children = search.breed(self.batch_size)
+        for sketch in self.executor.sketch([(search.task, each) for each in children], seconds):
+            if not isinstance(sketch, Failure):
+                search.add(sketch)
+            elif sketch != LATE:
+                entry.failures[sketch.reason] += 1
+        return len(children)
 
     def ranked(self, search: Search) -> list[str]:
         """The untried candidates, the most promising first."""
@@ -152,8 +160,8 @@ class Tuner:
         for batch, (usual, times) in zip(batches, self.executor.measure(batches, seconds)):
             if isinstance(usual, Failure):
                 continue
-            # The least is the least disturbed, and a disturbed default would flatter the others.
-            usual = search.default_seconds = min(usual, search.default_seconds)
+            # A machine has slow spells, so candidates are compared with the default of the moment.
+            search.default_seconds = min(usual, search.default_seconds)
             for text, taken in zip(batch.texts, times):
                 if not isinstance(taken, Failure):
                     records.append(search.record(text, taken, usual))

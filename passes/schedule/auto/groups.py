@@ -21,6 +21,7 @@ _MOST_MEMBERS = 24
 _MOST_CHANNELS = 8
 _ROWS_OF_A_TILE = 4
 _LARGEST_ROW_IN_CACHES = 2
+_PLANES_FOR_A_THREAD = 4
 # How often a block must use an operand that it reads again, from afar or from the second cache.
 ENOUGH_REUSE, FEWEST_ROWS_NEAR = 64, 12
 
@@ -157,8 +158,8 @@ def _joining(plan: Plan, group: Group, work: Work, readers: list[str]) -> Member
     # The root's last axis is left to its lanes, and nothing slides along any but the deepest loop.
     del member.axes[max(len(root.axes) - 1, 1) :]
     del member.axes[len([*takewhile(lambda axis: axis not in root.work.whole, root.axes)]) :]
-    deepest = len(member.axes)
-    del member.axes[choose(work.name, "depth", deepest, lambda: range(1, deepest)) :]
+    depths = range(1, len(member.axes) + 1)
+    del member.axes[choose(work.name, "depth", _usual_depth(member), lambda: depths) :]
     del member.axes[min(member.halos, default=len(member.axes)) + 1 :]
     member.halos &= set(range(len(member.axes)))
     if not member.axes:
@@ -175,6 +176,18 @@ def _joining(plan: Plan, group: Group, work: Work, readers: list[str]) -> Member
     )
     best = next(paying, None)
     return best or member if whether(work.name, "join", bool(best)) else None
+
+
+def _usual_depth(member: Member) -> int:
+    """Under a stencil, short rows are computed a plane at a time, if there are several planes."""
+    work, depth = member.work, min(member.halos, default=0)
+    planes, is_short = (
+        member.at_depth(depth),
+        depth == len(work.spatial) - 2 and work.has_short_rows,
+    )
+    is_small = planes.row_bytes <= work.target.l1 // 2
+    is_shared = work.count(planes.axes) >= _PLANES_FOR_A_THREAD * work.target.threads
+    return depth if is_short and is_small and is_shared else len(member.axes)
 
 
 def _keeps_reuse(plan: Plan, group: Group, member: Member) -> bool:

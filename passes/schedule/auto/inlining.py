@@ -22,6 +22,8 @@ _SHORT_REDUCTION, _SHORT_CONTRACTION = 9, 4
 _CHEAP_EPILOGUE = 10
 # A register tile holds the whole of an axis this short, and computes once what its rows share.
 _SHORT_AXIS = 4
+# A window of this many terms is unrolled, so that its masks are computed once for a row.
+_LARGEST_WINDOW = 9
 # Beyond this many ops a formula is left whole, to bound the C compiler's time.
 _LARGEST_FORMULA = 400
 
@@ -102,7 +104,21 @@ def _is_free_border(work: Work, readers: list[Work], plan: Plan) -> bool:
     if not isinstance(test, compute.TestOp) or len(work.reads) != 1 or work.result_cost >= 1:
         return False
     [source], last = work.reads, work.spatial[-1]
-    if any(last in each.vars for each in test.condition.data) or source.stride(last) != 1:
+    # A test that differs between the lanes takes a masked load, which a tile cannot share.
+    is_masked = any(last in each.vars for each in test.condition.data)
+    can_mask = (
+        work.target.has_masks
+        and work.has_short_rows
+        and all(
+            reader.count(set(reader.spatial) - read.axes) == 1
+            and reader.count(reader.reducing) <= _LARGEST_WINDOW
+            and not reader.symbolic.intersection(reader.reducing)
+            for reader in readers
+            for read in reader.reads
+            if read.tensor == work.name
+        )
+    )
+    if source.stride(last) != 1 or (is_masked and not can_mask):
         return False
     # A map that has to be stored anyway is best stored with its border.
     producer = plan.nests.get(source.tensor)

@@ -25,6 +25,7 @@ from cinn_dialects.target import Target
 
 # In vector instructions, of which a core runs about two in a cycle.
 _COSTS = dict.fromkeys([*UNARY_MATHS, *BINARY_MATHS], 200.0)
+_SHORT_ROW_BYTES = 640
 _COSTS |= {"exp": 12, "exp2": 11, "log": 24, "log2": 24, "tanh": 24, "erf": 26, "max": 2, "min": 2}
 _COSTS |= {"div": 6, "sqrt": 9, "rsqrt": 15, "floordiv": 30, "mod": 30}
 _COSTS |= {"round_bf16": 6, "pack_bf16": 12}
@@ -218,6 +219,13 @@ class Work:
     @property
     def term_cost(self) -> float:
         return self.step_cost + sum(self.term_costs.values())
+
+    @property
+    def has_short_rows(self) -> bool:
+        """Whether a shifted load of a row would have to wait for the stores that just wrote it."""
+        last = self.spatial[-1:]
+        size = self.count(last) * self.nest.stage.dtype.bytes
+        return size <= _SHORT_ROW_BYTES and not self.symbolic.intersection(last)
 
     @property
     def is_contraction(self) -> bool:
