@@ -44,7 +44,9 @@ class Draft:
 
     @staticmethod
     def of(stage: Stage, work: Work, threaded: bool) -> Draft:
-        worth = bool(work.unbounded) or work.cycles >= WORTH_THREADS
+        # A reduction to one number leaves no results to move.
+        least = WORTH_THREADS // (2 if work.count(work.spatial) == 1 else 1)
+        worth = bool(work.unbounded) or work.cycles >= least
         in_doubt = threaded and not work.unbounded and 1 / 16 < work.cycles / WORTH_THREADS < 16
         worth = whether(work.name, "threads", worth) if in_doubt else worth
         threads = work.target.threads if threaded and worth else 1
