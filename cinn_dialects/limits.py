@@ -28,8 +28,8 @@ def memory_bytes() -> int:
 def check_memory(what: str, size: int) -> None:
     """The system may promise more than it has, and then kill the process that touches it."""
     if size > memory_bytes():
-        have = f"this machine has {memory_bytes() / 1e9:.3g} GB"
-        raise OutOfMemoryError(f"out of memory: {what} would take {size / 1e9:.3g} GB, and {have}")
+        have = f"this machine has {memory_bytes() / 1e9:,.1f} GB"
+        raise OutOfMemoryError(f"out of memory: {what} would take {size / 1e9:,.1f} GB, and {have}")
 
 
 @contextmanager

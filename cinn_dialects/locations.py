@@ -12,6 +12,8 @@ from types import CodeType
 from cinn_dialects.errors import Location, located
 
 _in_text: ContextVar[Location | None] = ContextVar("location", default=None)
+# Some of our functions are called through a decorator of contextlib's.
+_NOT_THE_USERS = "cinn_dialects", "contextlib"
 
 
 @contextmanager
@@ -30,7 +32,7 @@ def here() -> Location | None:
     if location := _in_text.get():
         return location
     frame = sys._getframe(1)
-    while frame.f_globals.get("__name__", "").startswith("cinn_dialects") and frame.f_back:
+    while frame.f_globals.get("__name__", "").startswith(_NOT_THE_USERS) and frame.f_back:
         frame = frame.f_back
     line, column = _positions(frame.f_code, id(frame.f_code))[frame.f_lasti // 2]
     return Location(frame.f_code.co_filename, line or frame.f_lineno, (column or 0) + 1)

@@ -151,6 +151,11 @@ def test_a_read_only_cache(compiles, folder):
         folder.chmod(0o700)
 
 
+def test_a_full_cache(folder, monkeypatch):
+    monkeypatch.setattr(cache, "open", lambda *_: open("/dev/full", "wb"), raising=False)
+    assert (times("2.0"), times("3.0"), list(folder.iterdir())) == (2, 3, [])
+
+
 def test_a_cache_folder_that_cannot_be_made(folder):
     folder.parent.write_text("a file is in the way")
     assert (times("2.0"), times("3.0")) == (2, 3)

@@ -5,6 +5,7 @@ import re
 import runpy
 import subprocess
 import sysconfig
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,7 @@ import pytest
 import cinn_dialects as cinn
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks_of(page):
@@ -52,6 +53,15 @@ def test_the_examples_run(page, capsys, monkeypatch, tmp_path):
 def test_the_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_architecture_page_has_the_layers_that_are_enforced():
+    [contract] = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"][
+        "contracts"
+    ]
+    page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    cells = re.findall(r"(?m)^\| (`.*?) \|", page.partition("| Package |")[2].partition("\n\n")[0])
+    assert re.findall(r"[\w.]+", " ".join(cells)) == re.findall(r"[\w.]+", str(contract["layers"]))
 
 
 def test_the_generated_pages_are_current():

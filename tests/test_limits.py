@@ -58,10 +58,23 @@ OUTER = "func f(X: f32[N]) -> Y { Y[i: N, j: N] = X[i] * X[j] }"
 def test_a_call_that_outgrows_the_machine_is_refused(backend):
     kernel = cinn.build(cinn.parse(OUTER), backend)
     with pytest.raises(
-        cinn.OutOfMemoryError, match=r"a call of f, with N = 4000000 would take 6\.4e"
+        cinn.OutOfMemoryError, match="a call of f, with N = 4000000 would take 64,000"
     ):
         kernel(np.zeros(4_000_000, np.float32))
     check(kernel, lambda x: np.outer(x, x), randn(3))
+
+
+def test_an_output_of_a_million_million_elements_is_scheduled():
+    kernel = cinn.build(cinn.parse("func f(X: f32[4]) -> Y { Y[i: 1000000, j: 1000000] = X[0] }"))
+    with pytest.raises(cinn.OutOfMemoryError, match="a call of f would take 4,000"):
+        kernel(randn(4))
+
+
+def test_maths_past_the_limit_of_expansion_call_the_c_library():
+    terms = " + ".join(f"exp(X[i] * {n}.0e-3)" for n in range(600))
+    kernel = cinn.build(cinn.parse(f"func f(X: f32[64]) -> Y {{ Y[i: 64] = {terms} }}"))
+    assert "__builtin_expf" in kernel.source
+    check(kernel, lambda x: np.exp(np.outer(x, np.arange(600) / 1000)).sum(1), randn(64))
 
 
 def test_a_failed_allocation_is_an_exception():

@@ -14,13 +14,13 @@ from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Operation
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
-from cinn_dialects.dialects import compute
+from cinn_dialects.dialects import compute, loops
 from cinn_dialects.dialects.builder import Builder
 from cinn_dialects.dialects.dtypes import F32, F64, DType, dtype_of, lanes_of
 from cinn_dialects.dialects.operations import constant_of, op_for, operation_of
 from cinn_dialects.passes.loops import vector_maths as maths
 from cinn_dialects.passes.loops.vector_maths import Vector
-from cinn_dialects.passes.rewriting import Pattern, PatternPass
+from cinn_dialects.passes.rewriting import Pattern, PatternPass, sweep
 
 
 class Expansion(NamedTuple):
@@ -51,15 +51,23 @@ _EXPANSIONS = {
 }
 # Marks the op that is left for the other lanes, so that running the pass again changes nothing.
 _BY_LANE = "by_lane"
+# Each expansion is dozens of ops. Thousands would take minutes to compile, and outgrow the caches.
+_MOST_IN_A_FUNCTION = 512
 
 
 class ExpandMaths(Pattern[Operation]):
     matches = tuple(filter(None, (op_for(name, F32) for name in _EXPANSIONS)))
 
+    room = _MOST_IN_A_FUNCTION
+
     def rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
         result, build = op.results[0], Builder(op)
         formula, dtypes, holds = _EXPANSIONS[operation_of(op) or ""]
         if not lanes_of(result) or dtype_of(result) not in dtypes or _BY_LANE in op.attributes:
+            return
+        self.room -= 1
+        if self.room < 0:
+            op.attributes[_BY_LANE] = UnitAttr()
             return
 
         def built(function: Callable[..., Vector], where: Builder) -> Vector:
@@ -73,6 +81,13 @@ class ExpandMaths(Pattern[Operation]):
         (by_lane := other.insert(op.clone())).attributes[_BY_LANE] = UnitAttr()
         other.yield_(by_lane.results[0])
         rewriter.replace(op, [], branch.results)
+
+
+class ExpandEachFunction(Pattern[loops.FuncOp]):
+    matches = loops.FuncOp
+
+    def rewrite(self, op: loops.FuncOp, rewriter: PatternRewriter) -> None:
+        sweep(op, ExpandMaths())
 
 
 class CompareWithNumber(Pattern[Operation]):
@@ -95,4 +110,4 @@ class ExpandMathsPass(PatternPass):
     name = "cinn-expand-maths"
 
     def patterns(self) -> list[RewritePattern]:
-        return [ExpandMaths(), CompareWithNumber()]
+        return [ExpandEachFunction(), CompareWithNumber()]

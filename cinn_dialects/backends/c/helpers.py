@@ -15,6 +15,8 @@ _LIBM_NAMES = {"round": "nearbyint", "abs": "fabs"}
 # Signed overflow is undefined in C, so these are done in the unsigned type.
 _WRAPPING = {"add": "+", "sub": "-", "mul": "*", "shift_left": "<<"}
 _LIBM = {*UNARY_MATHS, *BINARY_MATHS, "abs", "fma"} - {"rsqrt"}
+# A loop of these gains nothing from being inlined, and is slow to compile.
+_REAL_CALLS = _LIBM - {"abs", "fma", "sqrt", "floor", "ceil", "trunc", "round", "copysign"}
 _ARITY = {"neg": 1, "abs": 1, "fma": 3, "add_dot_bf16": 3, "add_dot_u8_i8": 3}
 _ARITY |= dict.fromkeys(UNARY_MATHS, 1)
 
@@ -69,8 +71,11 @@ class Helpers:
             return self._vector_type(f"u{bits}x{lanes}", f"uint{bits}_t", dtype.bytes, lanes)
         return f"uint{max(bits, 32)}_t"
 
-    def _define(self, name: str, result: str, parameters: str, body: str) -> str:
-        header = f"static inline __attribute__((always_inline)) {result} {name}({parameters})"
+    def _define(
+        self, name: str, result: str, parameters: str, body: str, inline: bool = True
+    ) -> str:
+        linkage = "inline __attribute__((always_inline))" if inline else "__attribute__((noinline))"
+        header = f"static {linkage} {result} {name}({parameters})"
         lines = (line if line.startswith("#") else f"  {line}" for line in body.split("\n"))
         self.definitions[name] = f"{header} {{\n" + "\n".join(lines) + "\n}"
         return name
@@ -87,7 +92,7 @@ class Helpers:
             if lanes and (fast := builtin_form(self.isa, name, dtype, lanes, result)):
                 text, gcc_only = fast
                 body = f"#ifndef __clang__\n{text}\n#else\n{body}\n#endif" if gcc_only else text
-            self._define(function, result, parameters, body)
+            self._define(function, result, parameters, body, inline=name not in _REAL_CALLS)
         return f"{function}({', '.join(arguments)})"
 
     def _signature(self, name: str, dtype: DType, lanes: int) -> tuple[str, str]:

@@ -53,6 +53,11 @@ def _pooled(
     return stage([*x.extents[:2], *shape], element, "pooled")
 
 
+def _greatest(x: Tensor, axes: Sequence[Window], ceil_mode: bool, drop_empty: bool) -> Tensor:
+    lowest = as_dtype(x.dtype).limits[0]
+    return _pooled("max", x, axes, _counts(axes, ceil_mode, drop_empty), lowest)
+
+
 @operator
 def max_pool(
     x: Tensor,
@@ -70,8 +75,7 @@ def max_pool(
     and `drop_empty` is set.
     """
     axes = windows(x.extents[2:], _sizes(size, x), stride, dilation, padding)
-    lowest = as_dtype(x.dtype).limits[0]
-    return _pooled("max", x, axes, _counts(axes, ceil_mode, drop_empty), lowest)
+    return _greatest(x, axes, ceil_mode, drop_empty)
 
 
 @operator
@@ -87,7 +91,7 @@ def max_pool_indices(
 ) -> Tensor:
     """The row-major position in its image of the first greatest element of each window."""
     axes = windows(x.extents[2:], _sizes(size, x), stride, dilation, padding)
-    top = _pooled("max", x, axes, _counts(axes, ceil_mode, drop_empty), as_dtype(x.dtype).limits[0])
+    top = _greatest(x, axes, ceil_mode, drop_empty)
     offsets = [reduce_axis(each.size, "r") for each in axes]
 
     def element(n: Any, c: Any, *at: Any) -> Expr:

@@ -25,6 +25,7 @@ from cinn_dialects.passes.schedule.regions import carried_axes
 _SQUARES_IN_A_BLOCK = 4
 _ALIASING_BYTES = 2048
 _SHUFFLES = 6
+_LONGEST_CHUNK = 1 << 30
 _LONGEST_UNROLLED = 4
 _REUSE_TO_PACK = 8
 
@@ -55,7 +56,9 @@ def _schedule_lanes(draft: Draft, axis: str, axes: list[str]) -> None:
     if draft.threads > 1 and not enough:
         per_thread = inner.extent / draft.threads
         worth_a_thread = WORTH_THREADS / 2 * work.count(work.spatial) / work.cycles
-        chunk = ceil((worth_a_thread if inner.symbolic else per_thread) / 64) * 64
+        chunk = (
+            ceil(min(worth_a_thread if inner.symbolic else per_thread, _LONGEST_CHUNK) / 64) * 64
+        )
         chunks, inner = draft.split(inner, chunk, "chunk lane")
         outer += chunks
     for loop in (draft.loops[each] for each in axes[at + 1 :]):
