@@ -128,7 +128,9 @@ class Database:
                 self.path.parent.mkdir(parents=True, exist_ok=True)
             # Even a reader may have to roll back what a killed writer left.
             address = f"{self.path.absolute().as_uri()}?mode={'rwc' if writes else 'rw'}"
-            link = sqlite3.connect(address, _LONGEST_WAIT_SECONDS, isolation_level=None, uri=True)
+            link = sqlite3.connect(
+                address, timeout=_LONGEST_WAIT_SECONDS, isolation_level=None, uri=True
+            )
             with closing(link):
                 link.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
                 yield link

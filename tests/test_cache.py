@@ -152,7 +152,10 @@ def test_a_read_only_cache(compiles, folder):
 
 
 def test_a_full_cache(folder, monkeypatch):
-    monkeypatch.setattr(cache, "open", lambda *_: open("/dev/full", "wb"), raising=False)
+    def full(_, mode):
+        return open("/dev/full", mode)
+
+    monkeypatch.setattr(cache, "open", full, raising=False)
     assert (times("2.0"), times("3.0"), list(folder.iterdir())) == (2, 3, [])
 
 

@@ -32,15 +32,15 @@ def test_a_narrow_product_pairs_its_terms(columns):
 @pytest.mark.parametrize("width", [11, "W"])
 @pytest.mark.parametrize("stride", [1, 2])
 def test_a_depthwise_border_is_not_copied(stride, width):
-    w = randn(40, 1, 5, 5)
-    model = model_of(
-        lambda net, x: net.conv2d(x, net.constant(w), padding=2, stride=stride, groups=40),
-        [1, 40, 9, width],
-        valid_places=CHANNELS_LAST,
-        dynamic=True,
-    )
+    mix, w = randn(40, 40, 1, 1), randn(40, 1, 5, 5)
+
+    def layers(net, x):
+        mixed = net.conv2d(x, net.constant(mix))
+        return net.conv2d(mixed, net.constant(w), padding=2, stride=stride, groups=40)
+
+    model = model_of(layers, [1, 40, 9, width], valid_places=CHANNELS_LAST, dynamic=True)
     assert "padded.compute_inline()" in model.schedule
-    check(model, lambda x: conv2d(x, w, stride, 2, groups=40), randn(1, 40, 9, 11))
+    check(model, lambda x: conv2d(conv2d(x, mix), w, stride, 2, groups=40), randn(1, 40, 9, 11))
 
 
 def test_a_pool_s_border_is_not_copied():

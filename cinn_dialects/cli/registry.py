@@ -6,7 +6,9 @@ import dataclasses
 import inspect
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.metadata import entry_points
+from importlib.util import module_from_spec
 from pathlib import Path
 from types import ModuleType, NoneType
 from typing import Any, Literal, get_args, get_origin, get_type_hints
@@ -51,7 +53,8 @@ def _is_foreign(entry: Any) -> bool:
 
 def _import_file(file: str) -> ModuleType:
     # It is compiled from its text, because cached bytecode can miss an edit within one second.
-    text, module = read_text(file), ModuleType(f"_cinn_plugin_{Path(file).stem}")
+    name, text = f"_cinn_plugin_{Path(file).stem}", read_text(file)
+    module = module_from_spec(ModuleSpec(name, SourceFileLoader(name, file)))
     module.__file__ = file
     sys.modules[module.__name__] = module
     if (folder := str(Path(file).resolve().parent)) not in sys.path:

@@ -45,7 +45,7 @@ class Search:
 
     @property
     def promise(self) -> float:
-        """A round can change only so many decisions, and arithmetic takes the time that it takes."""
+        """A round can change only so many decisions, and no schedule saves the arithmetic."""
         headroom = max(1 - self.default.cycles / _CLOCK / self.default_seconds, _LEAST_HEADROOM)
         return (
             headroom * _USUAL_GAIN * _DECISIONS_IN_A_ROUND / max(self.effort, _DECISIONS_IN_A_ROUND)

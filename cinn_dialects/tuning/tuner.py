@@ -122,12 +122,12 @@ class Tuner:
             search.seeds += [e.wishes for e in self.database.similar(task.family, task.key, _SEEDS)]
         seeds, started = list(search.seeds), time.monotonic()
         children = self.derive(entry, search, self.left - reserve)
-        allowed = min(_FOR_RANKING * search.round_seconds, (self.left - reserve) / 2)
+        allowed = _FOR_RANKING * search.round_seconds if self.model else 0
         for step in range(1, _MOST_STEPS if children else 0):
-            has_enough = not self.model and len(search.untried()) >= size
-            if has_enough or (time.monotonic() - started) * (step + 1) / step > allowed:
+            is_late = (time.monotonic() - started) * (step + 1) / step > allowed
+            if is_late and len(search.untried()) >= size:
                 break
-            self.derive(entry, search, self.left - reserve)
+            self.derive(entry, search, (self.left - reserve) / 2)
         first = [text for text in search.untried() if search.sketches[text].wishes in seeds]
         texts = list(dict.fromkeys([*first, *self.ranked(search)]))[:size]
         self.measure(entry, search, texts, self.left - reserve)

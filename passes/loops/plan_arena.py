@@ -32,7 +32,7 @@ class _Buffers:
         self.sizes = np.array(sizes, np.int64)
         self.first, self.last = np.array([lifetimes[op] for op in self.ops]).reshape(-1, 2).T
 
-    def meeting(self, n: int) -> np.ndarray:
+    def meeting(self, n: int | np.integer) -> np.ndarray:
         """Which buffers are ever alive beside one."""
         return (self.first <= self.last[n]) & (self.last >= self.first[n])
 
