@@ -17,6 +17,7 @@ from cinn_dialects.backends.signature import Parameter, Signature
 from cinn_dialects.cli import arrays, settings
 from cinn_dialects.dialects import compute
 from cinn_dialects.dialects.dtypes import F32
+from cinn_dialects.dialects.places import Place
 from cinn_dialects.dialects.schedule import SequenceOp
 from cinn_dialects.display import duration, figure
 from cinn_dialects.driver import build
@@ -209,7 +210,9 @@ class Run:
             say("error", "not checked: this is the NumPy back end")
             return []
         try:
-            reference = build(self.plain, "numpy", sizes=options["sizes"])
+            # Plain layouts check the choice of layouts too, and leave few kernels to estimate.
+            places = [Place(layout="plain")] if self.plain.is_model else None
+            reference = build(self.plain, "numpy", sizes=options["sizes"], valid_places=places)
         except CinnError as error:
             say("error", f"not checked: {error.message}")
             return []

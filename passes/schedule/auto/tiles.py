@@ -48,7 +48,13 @@ class Tile:
 
 def _copies(axes: frozenset[str], sizes: Mapping[str, int]) -> int:
     """How many different values of something that depends on these axes a tile needs."""
-    return prod(size for axis, size in sizes.items() if axis in axes)
+    return prod(map(sizes.__getitem__, axes.intersection(sizes)))
+
+
+def _cuts(axis: str, count: int, size: int) -> list[tuple[tuple[str, int], int]]:
+    """Along an axis there are whole tiles, and perhaps a smaller one: each size, and how often."""
+    whole, rest = divmod(count, size)
+    return [((axis, size), whole), *[((axis, rest), 1)] * bool(rest)]
 
 
 class _Model:
@@ -60,6 +66,7 @@ class _Model:
         self.packed: list[Read] = []
         self.packing = 0.0
         self.loads = [(read, self._load_cost(read) * read.repeats) for read in work.term_reads]
+        self._steps: dict[tuple[tuple[str, int], ...], float] = {}
 
     def _load_cost(self, read: Read) -> float:
         work = self.work
@@ -114,12 +121,14 @@ class _Model:
         work = self.work
         assert work.nest.reduction is not None
         parts, finishing = len(reductions.state_types(work.nest.reduction)), self._finishing()
+        slides = {axis for axis in work.spatial if work.sliding_axes(self.axis, [axis])}
+        spare = 1 + min(ceil(work.term_cost - 1.1) * 3, 10)
         for vectors, unrolled in self._shapes():
-            sizes = {self.axis: vectors, **dict(unrolled)}
+            sizes = {self.axis: vectors, **(rows := dict(unrolled))}
             held = prod(sizes.values())
-            operands = min(sizes.values()) + 1 + min(ceil(work.term_cost - 1.1) * 3, 10)
+            operands = min(sizes.values()) + spare
             # What a window loads for one row is kept for the next.
-            operands += held * bool(work.sliding_axes(self.axis, dict(unrolled)))
+            operands += held * (not slides.isdisjoint(rows))
             fits = held * parts + max(operands, 0 if unrolled else 4) <= work.target.registers
             fits &= held * work.term_size <= _LARGEST_UNROLLED_SIZE
             if held == 1 or (fits and self._arithmetic(sizes) <= _LARGEST_UNROLLED_COST):
@@ -145,13 +154,13 @@ class _Model:
         others = {axis: count for axis, count in counts.items() if axis not in factors}
         steps = prod(count for axis, count in others.items() if axis in work.reducing)
         tiles = prod(count for axis, count in others.items() if axis in work.spatial)
-        # Along each axis there are whole tiles, and perhaps a smaller one.
-        cuts = [[(size, counts[a] // size), (counts[a] % size, 1)] for a, size in factors.items()]
+        cuts = [_cuts(axis, counts[axis], size) for axis, size in factors.items()]
         total = 0.0
         for cut in product(*cuts):
-            sizes = {axis: size for axis, (size, _) in zip(factors, cut)}
-            if all(sizes.values()):
-                total += prod(times for _, times in cut) * steps * self._step(sizes)
+            sizes, times = zip(*cut)
+            if sizes not in self._steps:
+                self._steps[sizes] = self._step(dict(sizes))
+            total += prod(times) * steps * self._steps[sizes]
         outputs = prod(counts[axis] for axis in factors if axis in work.spatial)
         merging = (factors[self.axis] - 1) * work.step_cost * self.along_terms
         ragged = sum(counts[a] % size != 0 or a in work.symbolic for a, size in factors.items())
