@@ -177,7 +177,7 @@ class Lowering:
 def check_program(program: object) -> Program:
     if not isinstance(program, Program):
         raise ArgumentError(
-            f"build takes a program, not {type(program).__name__}",
+            f"expected a program, not {type(program).__name__}",
             help="make one with cinn.lower, cinn.parse or cinn.load.",
         )
     return program

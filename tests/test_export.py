@@ -155,7 +155,8 @@ int main(void) {
   for (int n = 0; n < 40; ++n) x[n] = n / 64.0f;
   for (int n = 0; n < 2; ++n) {
     FILE *file = fopen(n ? "b/second.weights" : "a/first.weights", "rb");
-    if (!fread(weights[n] = malloc(FIRST_WEIGHT_BYTES), FIRST_WEIGHT_BYTES, 1, file)) abort();
+    const size_t size = CINN_FIRST_WEIGHT_BYTES;
+    if (!fread(weights[n] = malloc(size), size, 1, file)) abort();
   }
   for (int n = 0; n < 4; ++n) pthread_create(threads + n, 0, work, y[n]);
   for (int n = 0; n < 4; ++n) pthread_join(threads[n], 0);
@@ -211,6 +212,36 @@ def test_names_stay_text_and_a_failed_check_has_its_message(tmp_path):
     assert done.returncode == 1 and "a subscript of */ #x ??/ lies outside" in done.stderr
 
 
+@pytest.mark.parametrize("name", ["f", "Makefile"])
+def test_no_name_clashes_with_the_interface_or_the_system(name, tmp_path):
+    text = """func f(CINN_F_OK: f32[f_supported], compl: i32[f_supported]) -> f_run {
+      f_run[i: f_supported] = CINN_F_OK[i] if compl[i] == compl[i] else 0.0
+    }"""
+    cinn.export(cinn.parse(text), tmp_path, name=name)
+    x = randn(5)
+    assert (HERE.results(tmp_path, [x, np.int32(x)], x, f_supported=5) == x).all()
+    assert (tmp_path / "Makefile").exists()
+    reader = f'#include <unistd.h>\n#include "{name}.h"'
+    for language in ("c", *["c++"] * bool(shutil.which("c++"))):
+        command = ["cc", "-fsyntax-only", "-Werror", "-I.", "-x", language, "-"]
+        subprocess.run(command, input=reader, text=True, cwd=tmp_path, check=True)
+
+
+def test_sizes_whose_offsets_would_overflow_are_refused(tmp_path):
+    cinn.export(cinn.parse(PRODUCT), tmp_path)
+    HERE.make(tmp_path)
+    for words in ([f"M={2**64 // 64}"], [f"M={2**32}", f"K={2**32}", "N=0"]):
+        assert "product cannot take these sizes" in HERE.example(tmp_path, *words).stderr
+    assert "Q=1: is neither a size nor a file" in HERE.example(tmp_path, "Q=1").stderr
+
+
+@pytest.mark.skipif(not IS_X86, reason="needs a compiler for x86-64")
+def test_a_compiler_for_another_architecture_is_refused(tmp_path):
+    cinn.export(cinn.parse(PRODUCT), tmp_path, "aarch64")
+    with pytest.raises(AssertionError, match="set CC to a compiler for aarch64"):
+        Machine("aarch64", "cc").make(tmp_path)
+
+
 def test_a_saved_plan_is_exported_by_the_command(tmp_path):
     (file := tmp_path / "p.mlir").write_text("fft.plan @p : f64 { fft.node NONE [48] }")
     assert main(["export", str(file), "-o", str(tmp_path / "p")]) == 0
@@ -234,6 +265,8 @@ def test_only_an_earlier_export_is_replaced(tmp_path):
     [
         (lambda p, to: cinn.export(p, to, "x86-64-v5"), "unknown target 'x86-64-v5'"),
         (lambda p, to: cinn.export(p, to, name="../a"), r"a bundle cannot be called '\.\./a'"),
+        (lambda p, to: cinn.export(p, to, ["a"]), r"unknown target \['a'\]"),
+        (lambda p, to: cinn.export(p, ""), "a folder cannot be called ''"),
         (lambda p, to: cinn.export(p, 3), "export takes a folder's path, not int"),
         (lambda p, to: cinn.export(p, __file__), "cannot write into .*: File exists"),
         (lambda p, to: fft.Plan((2, 3), axes=(-3, -1)).export(to), "only a plan of one step"),

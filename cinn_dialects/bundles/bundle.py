@@ -23,7 +23,7 @@ from cinn_dialects.model_driver import assumed_by
 from cinn_dialects.program import Program
 from cinn_dialects.runtime.entry import weights_of
 from cinn_dialects.runtime.toolchain import NUMERIC_FLAGS, X86_OPTIONS
-from cinn_dialects.target import Target
+from cinn_dialects.target import MAX_THREADS, Target
 from cinn_dialects.weight_files import require_all
 from cinn_dialects.writing import write_files
 
@@ -47,7 +47,7 @@ def lowering_for(
     program: Program, target: Target | str | None, options: Mapping[str, Any]
 ) -> Lowering:
     """`options` are those of a build, whose own target is the default."""
-    if isinstance(target, str):
+    if not isinstance(target, Target | None):
         target = machines.target_named(target, options.get("threads"))
     return Lowering(
         program, **{**options, "backend": "c", "target": target or options.get("target")}
@@ -78,10 +78,15 @@ def _checked_name(name: object) -> str:
 
 
 def _machine_fields(target: Target) -> dict[str, str]:
-    features = machines.features_of(target)
+    features, architecture = machines.features_of(target), machines.architecture_of(target)
+    check = (
+        f'#ifndef __{architecture}__\n#error "set CC to a compiler for {architecture}"\n#endif\n'
+    )
     return {
         "threads": str(target.threads),
-        "architecture": machines.architecture_of(target),
+        "max_threads": str(MAX_THREADS),
+        "architecture": architecture,
+        "architecture_check": check if architecture else "",
         "needs": f"a CPU with {', '.join(features)}" if features else "no special instructions",
         "supported": " &&\n         ".join(
             f"__builtin_cpu_supports({c_string(f)})" for f in features
@@ -106,6 +111,8 @@ def write_bundle(
 ) -> list[Path]:
     if not isinstance(folder, str | os.PathLike):
         raise ArgumentError(f"export takes a folder's path, not {type(folder).__name__}")
+    if not os.fspath(folder) or "\0" in os.fspath(folder):
+        raise ArgumentError(f"a folder cannot be called {os.fspath(folder)!r}")
     own = identifier(lowering.program.name)
     name = _checked_name((own + "_" * (own == "main")) if name is None else name)
     entry = entry_of(module := lowering.module_at())
@@ -125,7 +132,7 @@ def write_bundle(
     fields |= {"kernel": symbol_of(entry.sym_name.data)}
     fields |= {"weight_bytes": str(len(weights) and len(weights) + _STAMP_BYTES)}
     fields["weights_check"] = (
-        f"  if (!cinn_are_ours(weights)) return {fields['NAME']}_WRONG_WEIGHTS;\n"
+        f"  if (!cinn_are_ours(weights)) return CINN_{fields['NAME']}_WRONG_WEIGHTS;\n"
         if weights
         else ""
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 
 import numpy as np
 
@@ -12,7 +13,8 @@ from cinn_dialects.backends.c.expressions import Expressions
 from cinn_dialects.backends.c.helpers import literal, scalar_type
 from cinn_dialects.backends.signature import Parameter
 from cinn_dialects.dialects import loops
-from cinn_dialects.dialects.index import Index, product
+from cinn_dialects.dialects.index import Atom, Index, Spelling, product
+from cinn_dialects.runtime.arguments import MAX_ELEMENTS
 
 
 def c_string(text: str) -> str:
@@ -26,6 +28,26 @@ def in_comment(text: str) -> str:
     """On one line, and with nothing that ends a comment or starts one."""
     printable = "".join(each if each.isprintable() else " " for each in text)
     return re.sub(r"(?<=\*)(?=/)|(?<=/)(?=\*)|(?<=\?)(?=\?)", " ", printable)
+
+
+class _Magnitudes(Spelling):
+    """Bounds on expressions of sizes that are not negative, in doubles, which do not overflow."""
+
+    def __init__(self, exact: Spelling) -> None:
+        self._exact = exact
+
+    def name(self, name: str) -> str:
+        return f"(1.0 + {self._exact.name(name)})"
+
+    def divide(self, atom: Atom) -> str:
+        return self.operand(atom.args[atom.kind == "mod"])
+
+    def extreme(self, atom: Atom) -> str:
+        pair = f"__builtin_f{atom.kind}({{}}, {{}})".format
+        return reduce(pair, map(self.index, atom.args))
+
+    def index(self, index: Index) -> str:
+        return super().index(Index(tuple((a, abs(c)) for a, c in index.terms), abs(index.const)))
 
 
 @dataclass(frozen=True)
@@ -67,6 +89,16 @@ class Interface:
         original = f", which the source calls {tensor.name}" * (name != tensor.name)
         return f" *   {role} {name}: {in_comment(form + original)}"
 
+    def _valid_sizes(self) -> str:
+        spell = self.code.indices
+        bound = _Magnitudes(spell).operand
+        shared, own = map(bound, self.signature.workspace)
+        amounts = [f"{shared} + {own} * (double)threads", *self.sizes]
+        amounts += (bound(product(each.shape)) for each in self.tensors)
+        conditions = [f"{size} >= 0" for size in self.sizes]
+        conditions += (f"{amount} < {MAX_ELEMENTS}" for amount in dict.fromkeys(amounts))
+        return " &&\n         ".join([*conditions, *map(spell.inequality, self.contract.assumed)])
+
     def _constants(self) -> Iterable[str]:
         for each in (each for each in self.signature.inputs if each not in self.inputs):
             numbers = self.contract.fixed[each.name].ravel().tolist()
@@ -80,11 +112,15 @@ class Interface:
         passed = [*map(self._name, everything), *sizes, "workspace", "threads"]
         weights = "(const char *)weights + sizeof cinn_stamp" if self.has_weights else "0"
         shared, own = map(spell.operand, signature.workspace)
-        valid = [*(f"{size} >= 0" for size in sizes), *map(spell.inequality, self.contract.assumed)]
         data = [f"tensors[{n}].data" for n in range(len(self.tensors))]
         given = [f"sizes[{n}].value" for n in range(len(sizes))]
+        shares = "Results that share a buffer are one output, which holds the last written."
+        notes = [
+            *self.contract.notes,
+            *[shares] * (len(signature.results) > len(signature.outputs)),
+        ]
         fields = {
-            "notes": "".join(f" * {in_comment(note)}\n" for note in self.contract.notes),
+            "notes": "".join(f" * {in_comment(note)}\n" for note in notes),
             "described": "\n".join(map(self._described, self.tensors)),
             "parameters": self._parameters(self.tensors, self.has_weights),
             "entry_parameters": self._parameters(everything, signature.is_model),
@@ -92,8 +128,8 @@ class Interface:
             "kernel_arguments": ", ".join([*["weights, 0"] * signature.is_model, *passed]),
             "constants": "".join(self._constants()),
             "size_parameters": "".join(f"int64_t {size}, " for size in sizes),
-            "unused_sizes": "".join(f"  (void){size};\n" for size in sizes),
-            "valid_sizes": " && ".join(valid) or "1",
+            "size_arguments": "".join(f"{size}, " for size in sizes),
+            "valid_sizes": self._valid_sizes(),
             "workspace": f"{shared} + (int64_t){own} * threads",
             "counts": "".join(
                 f"    case {n}: return {spell.index(product(each.shape))};\n"

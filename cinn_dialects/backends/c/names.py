@@ -13,9 +13,12 @@ _RESERVED = re.compile(
     # An exported header is read by C++ too, and beside the usual standard headers.
     r"|class|new|delete|this|template|operator|namespace|public|private|protected|virtual|friend"
     r"|try|catch|throw|using|and|or|not|xor|export|explicit|mutable|nullptr|errno|EOF|I|complex"
+    r"|compl|bitand|bitor|(and|or|xor|not)_eq|requires|concept|typeid|typename|decltype|noexcept"
+    r"|(static|dynamic|const|reinterpret)_cast|const(expr|eval|init)|co_(await|yield|return)"
+    r"|align(as|of)|static_assert|thread_local|typeof_unqual"
     r"|status|workspace|threads|weights|tick|own_workspace"
     # What stdint.h and OpenMP define, and our own types and helpers.
-    r"|(U?INT|SIZE_|PTRDIFF_|WCHAR_|WINT_|SIG_|omp_|cinn_|GOMP_).*|.*_t"
+    r"|(U?INT|SIZE_|PTRDIFF_|WCHAR_|WINT_|SIG_|omp_|cinn_|CINN_|GOMP_).*|.*_t"
     r"|(.*_)?([fiu](8|16|32|64)|bool)(x\d+)?"
 )
 
