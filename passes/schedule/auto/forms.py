@@ -15,7 +15,7 @@ from math import ceil, prod
 from cinn_dialects.passes.choices import choose
 from cinn_dialects.passes.loops.estimates import typical
 from cinn_dialects.passes.schedule.auto.packing import reuse
-from cinn_dialects.passes.schedule.auto.tiles import best_tiles, tiles_of
+from cinn_dialects.passes.schedule.auto.tiles import arranged_cycles, quickest_tile
 from cinn_dialects.passes.schedule.auto.work import Read, Work
 from cinn_dialects.passes.schedule.handles import Schedule
 from cinn_dialects.passes.schedule.nest import Nest
@@ -109,8 +109,8 @@ def _form(work: Work, lanes: tuple[str, ...]) -> _Form | None:
     elif not copies:
         return None
     extents = {a: n for a, n in work.extents.items() if a not in lanes[:-1]}
-    tiles = tiles_of(work, lanes[-1], extents | {lanes[-1]: work.count(lanes)}, is_arranged=True)
-    cycles += min(tile.cycles for tile in tiles) * (_UNPACKED if lanes[1:] else 1)
+    extents[lanes[-1]] = work.count(lanes)
+    cycles += arranged_cycles(work, lanes[-1], extents) * (_UNPACKED if lanes[1:] else 1)
     return _Form(lanes, tuple(copies.items()), cycles)
 
 
@@ -135,7 +135,7 @@ def _present_cycles(work: Work) -> float:
     for outer, inner in (*pairwise(work.reducing), *pairwise(work.spatial)):
         if work.is_contiguous(outer, inner):
             extents[inner] *= extents.pop(outer)
-    return best_tiles(work, extents)[0].cycles
+    return quickest_tile(work, extents).cycles
 
 
 def change_form(schedule: Schedule, work: Work) -> dict[Nest, set[str]]:

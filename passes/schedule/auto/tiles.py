@@ -9,8 +9,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations, product
-from math import ceil, log2, prod
+from math import ceil, inf, log2, prod
 
 from cinn_dialects.dialects import reductions
 from cinn_dialects.passes.choices import choose
@@ -27,6 +28,8 @@ _MOST_VECTORS, _MOST_CHAINS = 8, 4
 _TILES_TO_TRY = 24
 # A cheap reduction waits for memory, which serves one long row better than several.
 _SEVERAL_STREAMS = 1.25
+# The vectors along a tile's lanes, and then its rows along each unrolled axis.
+_Sizes = tuple[tuple[str, int], ...]
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,8 @@ class _Model:
         self.packed: list[Read] = []
         self.packing = 0.0
         self.loads = [(read, self._load_cost(read) * read.repeats) for read in work.term_reads]
-        self._steps: dict[tuple[tuple[str, int], ...], float] = {}
+        self.counts = extents | {axis: ceil(extents[axis] / work.lanes)}
+        self._steps: dict[_Sizes, float] = {}
 
     def _load_cost(self, read: Read) -> float:
         work = self.work
@@ -117,24 +121,46 @@ class _Model:
             for factors in product(*(range(2, min(extents[axis], rows) + 1) for axis in axes)):
                 yield vectors, tuple(zip(axes, factors))
 
-    def tiles(self) -> Iterator[Tile]:
+    def _fitting(self) -> Iterator[_Sizes]:
         work = self.work
         assert work.nest.reduction is not None
-        parts, finishing = len(reductions.state_types(work.nest.reduction)), self._finishing()
+        parts = len(reductions.state_types(work.nest.reduction))
         slides = {axis for axis in work.spatial if work.sliding_axes(self.axis, [axis])}
         spare = 1 + min(ceil(work.term_cost - 1.1) * 3, 10)
         for vectors, unrolled in self._shapes():
             sizes = {self.axis: vectors, **(rows := dict(unrolled))}
-            held = prod(sizes.values())
+            if (held := prod(sizes.values())) > work.target.registers:
+                continue
             operands = min(sizes.values()) + spare
             # What a window loads for one row is kept for the next.
             operands += held * (not slides.isdisjoint(rows))
             fits = held * parts + max(operands, 0 if unrolled else 4) <= work.target.registers
             fits &= held * work.term_size <= _LARGEST_UNROLLED_SIZE
             if held == 1 or (fits and self._arithmetic(sizes) <= _LARGEST_UNROLLED_COST):
-                cycles = self._cycles(sizes, finishing) + self.packing
-                yield Tile(self.axis, vectors, unrolled, tuple(self.packed), cycles)
+                yield (self.axis, vectors), *unrolled
 
+    def _tile(self, sizes: _Sizes) -> Tile:
+        cycles = self._cycles(dict(sizes)) + self.packing
+        return Tile(self.axis, sizes[0][1], sizes[1:], tuple(self.packed), cycles)
+
+    def tiles(self) -> Iterator[Tile]:
+        return map(self._tile, self._fitting())
+
+    def best(self) -> Tile:
+        """The first of the quickest. Most are ruled out by what they would take with no edges."""
+        work, least, tiles = self.work, inf, {}
+        outputs = prod(count for axis, count in self.counts.items() if axis in work.spatial)
+        terms = prod(count for axis, count in self.counts.items() if axis in work.reducing)
+        shapes = list(self._fitting())
+        rates = [self._step(sizes) / prod(size for _, size in sizes) for sizes in shapes]
+        for n in sorted(range(len(shapes)), key=rates.__getitem__):
+            if outputs * (terms * rates[n] + self._finishing) + self.packing > least * 1.001:
+                break
+            tiles[n] = self._tile(shapes[n])
+            least = min(least, tiles[n].cycles)
+        return next(tile for _, tile in sorted(tiles.items()) if tile.cycles == least)
+
+    @cached_property
     def _finishing(self) -> float:
         """The cycles from one accumulator to the result."""
         work, cycles = self.work, 1.5 + self.work.result_cost / 2
@@ -148,9 +174,8 @@ class _Model:
             cycles + sum(load_cost(r.stride(self.axis), work.lanes) for r in work.result_reads) / 2
         )
 
-    def _cycles(self, factors: dict[str, int], finishing: float) -> float:
-        work, counts = self.work, dict(self.extents)
-        counts[self.axis] = ceil(counts[self.axis] / work.lanes)
+    def _cycles(self, factors: dict[str, int]) -> float:
+        work, counts = self.work, self.counts
         others = {axis: count for axis, count in counts.items() if axis not in factors}
         steps = prod(count for axis, count in others.items() if axis in work.reducing)
         tiles = prod(count for axis, count in others.items() if axis in work.spatial)
@@ -158,9 +183,7 @@ class _Model:
         total = 0.0
         for cut in product(*cuts):
             sizes, times = zip(*cut)
-            if sizes not in self._steps:
-                self._steps[sizes] = self._step(dict(sizes))
-            total += prod(times) * steps * self._steps[sizes]
+            total += prod(times) * steps * self._step(sizes)
         outputs = prod(counts[axis] for axis in factors if axis in work.spatial)
         merging = (factors[self.axis] - 1) * work.step_cost * self.along_terms
         ragged = sum(counts[a] % size != 0 or a in work.symbolic for a, size in factors.items())
@@ -168,47 +191,54 @@ class _Model:
             waits = prod(ceil(counts[a] / size) for a, size in factors.items() if a != self.axis)
             total += waits * log2(work.lanes) * work.step_cost * _LATENCY
             total *= _SEVERAL_STREAMS if len(factors) > 1 and work.step_cost < 4 else 1
-        return tiles * (total + outputs * (finishing + merging)) * (1 + 0.002 * ragged)
+        return tiles * (total + outputs * (self._finishing + merging)) * (1 + 0.002 * ragged)
 
     def _arithmetic(self, sizes: dict[str, int]) -> float:
         shared = sum(cost * _copies(axes, sizes) for axes, cost in self.work.term_costs.items())
         return shared + self.work.step_cost * prod(sizes.values())
 
-    def _step(self, sizes: dict[str, int]) -> float:
-        loads = sum(_copies(read.axes, sizes) * cost for read, cost in self.loads)
-        vectors = sum(_copies(read.axes, sizes) for read, _ in self.loads if self.axis in read.axes)
+    def _step(self, shape: _Sizes) -> float:
+        if known := self._steps.get(shape):
+            return known
+        sizes, loads, vectors = dict(shape), 0.0, 0
+        for read, cost in self.loads:
+            loads += (copies := _copies(read.axes, sizes)) * cost
+            vectors += copies * (self.axis in read.axes)
         # Vectors come from the second cache at about two thirds of a line in a cycle.
         bottleneck = max(self._arithmetic(sizes) / 2, loads / 2, vectors * 1.5, _LATENCY)
-        return bottleneck + 0.1 * loads + 0.03 * vectors + 0.2
+        self._steps[shape] = bottleneck + 0.1 * loads + 0.03 * vectors + 0.2
+        return self._steps[shape]
 
 
-def tiles_of(
-    work: Work, axis: str, extents: dict[str, int], is_arranged: bool = False
-) -> Iterator[Tile]:
-    return _Model(work, axis, extents, is_arranged).tiles()
+def arranged_cycles(work: Work, axis: str, extents: dict[str, int]) -> float:
+    return _Model(work, axis, extents, is_arranged=True).best().cycles
 
 
-def best_tiles(work: Work, extents: dict[str, int]) -> list[Tile]:
-    """For loops of these extents, the quickest first."""
+def _models(work: Work, extents: dict[str, int]) -> list[_Model]:
     groups = work.spatial, work.reducing
     axes = [a for group in groups for a in [a for a in group if extents.get(a, 1) > 1][-1:]]
     axes += [a for a in extents if any(read.stride(a) == 1 for read in work.term_reads)]
     if all(extents[axis] < work.lanes for axis in axes):
         axes = list(extents)
-    tiles = (tile for axis in dict.fromkeys(axes) for tile in tiles_of(work, axis, extents))
-    return sorted(tiles, key=lambda tile: tile.cycles)
+    return [_Model(work, axis, extents, is_arranged=False) for axis in dict.fromkeys(axes)]
+
+
+def quickest_tile(work: Work, extents: dict[str, int]) -> Tile:
+    """For loops of these extents."""
+    return min((model.best() for model in _models(work, extents)), key=lambda tile: tile.cycles)
 
 
 def best_tile(draft: Draft) -> Tile:
-    work = draft.work
-    ranked = best_tiles(work, {axis: loop.extent for axis, loop in draft.loops.items()})
+    work, extents = draft.work, {axis: loop.extent for axis, loop in draft.loops.items()}
 
     def others() -> Iterator[Tile]:
         """The best few of each form, since the model knows least about how forms compare."""
+        tiles = (tile for model in _models(work, extents) for tile in model.tiles())
+        ranked = sorted(tiles, key=lambda tile: tile.cycles)
         seen: Counter[object] = Counter()
         for rank, tile in enumerate(ranked):
             seen[form := (tile.axis, *dict(tile.unrolled))] += 1
             if tile.cycles < 4 * ranked[0].cycles and (rank < _TILES_TO_TRY or seen[form] <= 4):
                 yield tile
 
-    return choose(work.name, "tile", ranked[0], others)
+    return choose(work.name, "tile", quickest_tile(work, extents), others)
