@@ -7,7 +7,7 @@ pick back, and the others are never listed.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
@@ -30,16 +30,26 @@ class Trace:
     decisions: dict[str, Decision] = field(default_factory=dict)
 
 
+_Traced = TypeVar("_Traced", Trace, None)
 _trace: ContextVar[Trace | None] = ContextVar("trace", default=None)
 
 
 @contextmanager
-def choosing(wishes: Mapping[str, str]) -> Iterator[Trace]:
-    token = _trace.set(trace := Trace(wishes))
+def _tracing(trace: _Traced) -> Iterator[_Traced]:
+    token = _trace.set(trace)
     try:
         yield trace
     finally:
         _trace.reset(token)
+
+
+def choosing(wishes: Mapping[str, str]) -> AbstractContextManager[Trace]:
+    return _tracing(Trace(wishes))
+
+
+def by_the_rules() -> AbstractContextManager[None]:
+    """No wish applies inside, and no time goes into listing the options."""
+    return _tracing(None)
 
 
 def choose(subject: object, what: str, pick: _T, others: Callable[[], Iterable[_T]]) -> _T:

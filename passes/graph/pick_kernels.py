@@ -23,7 +23,7 @@ from cinn_dialects.dialects.places import BF16, BLOCKED, Place
 from cinn_dialects.errors import ArgumentError, located
 from cinn_dialects.ops.instructs import function_of
 from cinn_dialects.ops.registry import DIRECT, UnsuitableError, find
-from cinn_dialects.passes.choices import choose, choosing
+from cinn_dialects.passes.choices import by_the_rules, choose
 from cinn_dialects.passes.graph.editing import is_view, meaning_of, operator_of
 from cinn_dialects.passes.graph.kernels import (
     Interface,
@@ -137,7 +137,7 @@ def _cycles(op: mir.InstructOp, kernel: Kernel, interface: Interface, target: Ta
     if key not in _known_cycles:
         if len(_known_cycles) >= _MOST_KNOWN:
             _known_cycles.clear()
-        with choosing({}):
+        with by_the_rules():
             _known_cycles[key] = _estimate(op, kernel, interface, target)
     return _known_cycles[key]
 
