@@ -190,3 +190,12 @@ def test_every_form_of_a_reduction_is_right(name):
             scheduled = Lowering(cinn.parse(text)).explain("cinn")
         assert ("reindex" in scheduled or "transpose" in scheduled) == (form != "as written")
         check(cinn.build(cinn.parse(scheduled)), reference, *(randn(*each) for each in shapes))
+
+
+@pytest.mark.parametrize("dtype, name", [("f4", "f32"), ("f8", "f64"), ("i1", "i8")])
+def test_rows_of_any_length_are_zipped(dtype, name):
+    text = f"func f(X: {name}[2, H, W]) -> Y {{ Y[y: H, x: 2 * W] = X[x % 2, y, x // 2] }}"
+    kernel = cinn.build(cinn.parse(text))
+    for width in (1, 8, 37, 200):
+        x = (randn(2, 3, width) * 20).astype(dtype)
+        assert (kernel(x) == x.transpose(1, 2, 0).reshape(3, -1)).all()

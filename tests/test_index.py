@@ -101,3 +101,9 @@ def test_ranges_undo_a_split():
     whole = var("o") * 4 + var("i")
     assert (facts.simplify(whole // 4), facts.simplify(whole % 4)) == (var("o"), var("i"))
     assert facts.proves(var("N") - var("o") * 4 - 1) and not facts.proves(var("N") - whole - 1)
+
+
+def test_a_limit_that_is_a_quotient_proves_a_full_tile():
+    width = var("N").ceildiv(16)
+    facts = Facts().declaring("t", const(0)).assuming([width - 11 * var("t") - 11])
+    assert facts.proves(width - 11 * var("t") - 11) and not facts.proves(width - 11 * var("t") - 12)

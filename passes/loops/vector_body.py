@@ -272,6 +272,8 @@ class VectorBody:
             shuffled = self._shuffled(replace(place, mask=mask), buffer, subscripts, first)
             if shuffled is not None:
                 return shuffled
+        if place.mask is None and (zipped := self._zipped(place, buffer, subscripts)):
+            return zipped
         base, offsets = self._offsets(place, buffer, subscripts)
         operands = [offsets] if mask is None else [offsets, mask]
         return build.create(loops.GatherOp, operands, vector, **access(buffer, base)).result
@@ -313,6 +315,29 @@ class VectorBody:
             return place.build.load(buffer, [*first[:-1], first[-1] + at], vector, mask)
 
         return load_by_shuffles(place.build, wanted, load)
+
+    def _zipped(self, place: _Place, buffer: str, subscripts: Sequence[Index]) -> SSAValue | None:
+        """Lanes that take turns between two rows any distance apart, as in X[i % 2, i // 2]."""
+        start, lanes = self.loop.start.data, range(self.lanes)
+
+        def at(lane: int) -> list[Index]:
+            return [
+                place.facts.simplify(s.substitute({self.lane: start + lane})) for s in subscripts
+            ]
+
+        if (
+            self.lanes <= 2
+            or not subscripts
+            or any(each.vars.intersection(self.lets) for each in subscripts)
+        ):
+            return None
+        rows = at(0), at(1)
+        if any(at(n) != [*rows[n % 2][:-1], rows[n % 2][-1] + n // 2] for n in lanes[2:]):
+            return None
+        half = self._test(place, start + self.lanes // 2 - 1 - var(self.lane))
+        vector = type_of(self.buffers[buffer].dtype, self.lanes)
+        even, odd = (place.build.load(buffer, row, vector, half) for row in rows)
+        return place.build.shuffle(even, odd, [n // 2 + n % 2 * self.lanes for n in lanes])
 
     def _store(
         self, place: _Place, value: SSAValue, buffer: str, subscripts: Sequence[Index]

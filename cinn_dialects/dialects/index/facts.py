@@ -62,11 +62,8 @@ class Facts:
                 for arg in atom.args:
                     self._learn(fact.without(atom) + arg * c)
                 return
-        for atom, c in fact.terms:
-            if atom.kind == "div" and atom.args[1].value and abs(c) == 1:
-                # r + x // d >= 0 is d * r + x >= 0, and r - x // d >= 0 is d * r - x + d - 1 >= 0.
-                x, d = atom.args
-                return self._learn(fact.without(atom) * d + (x if c > 0 else d - 1 - x))
+        for term in filter(_is_lone_quotient, fact.terms):
+            return self._learn(_multiplied_out(fact, *term))
         pivot, c = self._pivot(fact)
         self._known[pivot] = (*self._known.get(pivot, ()), fact)
         if pivot.kind == "var":
@@ -135,6 +132,10 @@ class Facts:
             return low >= 0
         goal = _reduced(goal)
         atom, c = self._pivot(goal)
+        if atom.kind == "var" and atom in self._known:
+            # Facts are kept without such quotients, and only that form of the goal meets them.
+            for term in filter(_is_lone_quotient, goal.terms):
+                return self._prove(_multiplied_out(goal, *term))
         for fact in self._known.get(atom, ()):
             d = next(d for other, d in fact.terms if other == atom)
             if (d > 0) == (c > 0) and self._prove(goal * abs(d) - fact * abs(c)):
@@ -249,6 +250,17 @@ def _floor(limit: float, divisor: int) -> float:
 def _needs_every_argument(atom: Atom, coefficient: int) -> bool:
     """min(a, b) >= r holds only if a >= r and b >= r; so does -max(a, b) >= r."""
     return atom.kind == ("min" if coefficient > 0 else "max")
+
+
+def _is_lone_quotient(term: tuple[Atom, int]) -> bool:
+    atom, c = term
+    return atom.kind == "div" and bool(atom.args[1].value) and abs(c) == 1
+
+
+def _multiplied_out(inequality: Index, quotient: Atom, sign: int) -> Index:
+    """r + x // d >= 0 is d * r + x >= 0, and r - x // d >= 0 is d * r - x + d - 1 >= 0."""
+    x, d = quotient.args
+    return inequality.without(quotient) * d + (x if sign > 0 else d - 1 - x)
 
 
 def _reduced(inequality: Index) -> Index:

@@ -145,7 +145,10 @@ class GroupScheduler:
         # A thread that packs its own copy finds it in its cache, if the work still shares out.
         for depth in sorted(set(copy_depths), reverse=True):
             if 0 < depth < shared and is_even(iterations(outer[:depth]), self.threads):
-                shared = shared if any(loop.symbolic for loop in outer[:depth]) else depth
+                # A symbolic loop may be short, and then needs whatever the others can add.
+                may_be_short = any(loop.symbolic for loop in outer[:depth])
+                adds = any(loop.symbolic or loop.extent > 1 for loop in outer[depth:shared])
+                shared = shared if may_be_short and adds else depth
         self.draft.threads = self.threads
         fused = self.draft.parallelize(outer[:shared])
         present = {loop.name for loop in self.draft.stage.loops}

@@ -61,7 +61,7 @@ def _fits(work: Work, reader: Work, plan: Plan) -> bool:
     # A contraction shares its loads in a tile of its own, which a short reader's cannot replace.
     nested = any(read.repeats > 1 for read in reader.reads if read.tensor == work.name)
     is_short = reader.reducing and reader.count(reader.reducing) <= _SHORT_REDUCTION
-    if work.is_contraction and (nested or (is_short and not reader.symbolic)):
+    if work.is_contraction and (nested or is_short):
         return False
     if sum(1 for each in (work, reader) for _ in each.nest.stage.walk()) > _LARGEST_FORMULA:
         return False
@@ -104,6 +104,10 @@ def _is_free_border(work: Work, readers: list[Work], plan: Plan) -> bool:
     if not isinstance(test, compute.TestOp) or len(work.reads) != 1 or work.result_cost >= 1:
         return False
     [source], last = work.reads, work.spatial[-1]
+    # With unknown extents a large window keeps all its tests, even far from the edges.
+    is_open = any(each.vars - set(work.spatial) for each in test.condition.data)
+    if is_open and any(each.count(each.reducing) >= _LARGEST_WINDOW for each in readers):
+        return False
     # A test that differs between the lanes takes a masked load, which a tile cannot share.
     is_masked = any(last in each.vars for each in test.condition.data)
     can_mask = (
