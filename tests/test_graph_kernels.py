@@ -31,7 +31,7 @@ def test_a_narrow_product_pairs_its_terms(columns):
 
 @pytest.mark.parametrize("width", [11, "W"])
 @pytest.mark.parametrize("stride", [1, 2])
-def test_a_depthwise_border_is_not_copied(stride, width):
+def test_a_depthwise_border_is_copied_only_at_an_unknown_width(stride, width):
     mix, w = randn(40, 40, 1, 1), randn(40, 1, 5, 5)
 
     def layers(net, x):
@@ -39,7 +39,7 @@ def test_a_depthwise_border_is_not_copied(stride, width):
         return net.conv2d(mixed, net.constant(w), padding=2, stride=stride, groups=40)
 
     model = model_of(layers, [1, 40, 9, width], valid_places=CHANNELS_LAST, dynamic=True)
-    assert "padded.compute_inline()" in model.schedule
+    assert ("padded.compute_inline()" in model.schedule) == (width != "W")
     check(model, lambda x: conv2d(conv2d(x, mix), w, stride, 2, groups=40), randn(1, 40, 9, 11))
 
 
