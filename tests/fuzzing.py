@@ -212,6 +212,7 @@ def fuzz(name, seconds, folder):
         import cinn_dialects.frontend.paddle
         import cinn_dialects.parser.cinn  # noqa: F401
     reader, tally, found = READERS[name], Counter(), ROOT / "build" / "fuzz"
+    found.mkdir(parents=True, exist_ok=True)
     (corpus := folder / "corpus").mkdir()
     for number, seed in enumerate(seeds := reader.seeds()):
         (corpus / str(number)).write_bytes(seed)
@@ -228,7 +229,6 @@ def fuzz(name, seconds, folder):
             last = [each for each in frames if "cinn_dialects" in each.filename][-1]
             place = f"{name}-{type(error).__name__}-{Path(last.filename).stem}-{last.lineno}"
             if not tally[place]:
-                found.mkdir(parents=True, exist_ok=True)
                 (found / place).write_bytes(data)
                 print(f"FOUND {place}\n{traceback.format_exc(limit=-6)}", flush=True)
             tally[place] += 1
