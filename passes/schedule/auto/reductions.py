@@ -26,6 +26,7 @@ _LONGEST_STREAM = 32 << 10
 _SMALL_RESULT = 16 << 10
 _LARGEST_WINDOW = 25
 _LARGEST_WINDOW_COST = 110
+_CHEAP_TERM = 4
 # A copy pays once this many tiles read it.
 _TILES_TO_PACK = 6
 _ROW_TILES_IN_A_COPY = 16
@@ -97,11 +98,14 @@ class _Builder:
             self.terms = draft.ordered(self.terms, "order")
 
     def unroll_step(self, terms: list[Loop]) -> list[Loop]:
-        """Takes several terms in each iteration of the innermost loop, where they share loads."""
+        """Takes several terms in each iteration of the innermost loop, as where they share loads."""
         if not terms or terms[-1].symbolic or self.work.nest.find(terms[-1].name).kind != "serial":
             return terms
         factors = [n for n in (2, 4) if 2 * n <= terms[-1].extent]
-        usual = factors[0] if factors and terms[-1].axis in self.sliding else 1
+        # Beside one cheap vector of results, counting the terms is much of the work.
+        is_lone = self.tile.vectors == 1 and not self.tile.unrolled
+        is_lone &= self.tile.axis in self.work.spatial and self.work.term_cost <= _CHEAP_TERM
+        usual = factors[0] if factors and (is_lone or terms[-1].axis in self.sliding) else 1
         if (factor := choose(self.work.name, "steps", usual, lambda: (1, *factors))) == 1:
             return terms
         outer, inner = self.draft.split(terms[-1], factor, "steps step")
