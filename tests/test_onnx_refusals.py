@@ -89,6 +89,16 @@ def test_a_node_is_refused(tmp_path, opset, nodes, message):
         loaded(tmp_path, graph, opset)
 
 
+def test_a_shape_that_takes_a_huge_tensor_to_compute(tmp_path):
+    graph = """(float[6] x) => (float[] y) <int64 a = {0}, int64 b = {2000000000}, int64 c = {1}> {
+      all = Range(a, b, c)
+      shape = ReduceMax(all)
+      y = Reshape(x, shape)
+    }"""
+    with refusing("needs a tensor of 2000000000 elements"):
+        loaded(tmp_path, graph)
+
+
 def test_a_function_that_calls_itself(tmp_path):
     graph = """(float[2] x) => (float[2] y) { y = local.F(x) }
     <domain: "local", opset_import: ["local": 1]> F (x) => (y) { y = local.F(x) }"""

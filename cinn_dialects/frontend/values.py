@@ -16,12 +16,15 @@ from xdsl.ir import Operation, SSAValue
 
 from cinn_dialects.dialects import mir
 from cinn_dialects.dialects.index import Index
-from cinn_dialects.errors import BoundsError, ShapeError, TypingError
+from cinn_dialects.errors import BoundsError, LimitError, ShapeError, TypingError
 from cinn_dialects.frontend.folding import Ratio, folded, folded_exactly
 from cinn_dialects.frontend.importing import UnsupportedError
 from cinn_dialects.frontend.net_builder import NetBuilder, Variable
 from cinn_dialects.lang.expr import as_dtype
 from cinn_dialects.passes.graph.fold_constants import FoldConstants
+
+# In elements. Without it, a small file could take all memory just by being loaded.
+_MOST_FOR_AN_ATTRIBUTE = 1 << 24
 
 
 @dataclass(eq=False)
@@ -157,6 +160,9 @@ class FoldingBuilder:
         return Known.of(arrays[value.value], value.dtype)
 
     def _run(self, op: mir.InstructOp, arrays: Sequence[np.ndarray], what: str) -> list[np.ndarray]:
+        size = max(mir.type_of(result).elements.value or 0 for result in op.results)
+        if size > max([_MOST_FOR_AN_ATTRIBUTE, *(array.size for array in arrays)]):
+            raise LimitError(f"{what} needs a tensor of {size} elements, and the limit is 2**24")
         dtypes = [mir.type_of(operand).dtype.numpy for operand in op.operands]
         if result := folded(op.op_type, list(zip(arrays, dtypes)), op.attrs):
             return [Known.of(*result).array]

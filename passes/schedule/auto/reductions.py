@@ -98,7 +98,7 @@ class _Builder:
             self.terms = draft.ordered(self.terms, "order")
 
     def unroll_step(self, terms: list[Loop]) -> list[Loop]:
-        """Takes several terms in each iteration of the innermost loop, as where they share loads."""
+        """Takes several terms in each iteration of the innermost loop, where that saves work."""
         if not terms or terms[-1].symbolic or self.work.nest.find(terms[-1].name).kind != "serial":
             return terms
         factors = [n for n in (2, 4) if 2 * n <= terms[-1].extent]
